@@ -1,0 +1,5 @@
+"""`python -m tflconv`, for when the scripts are not on the PATH."""
+
+from tflconv.cli import main
+
+main()

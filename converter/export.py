@@ -1,0 +1,243 @@
+"""From a module of TFL ops to the tables of a `.tflite` file."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tflconv.ir.constants import const, evaluate
+from tflconv.ir.dims import MAX_SIZE, Atom, Dim, evaluate_dim, static
+from tflconv.ir.function import Function, Module
+from tflconv.ir.node import SMALL, Const, Param, Result, Value
+from tflconv.ir.ops.control import If, While
+from tflconv.ir.types import Array, Type, bf16, i32
+from tflconv.legalize.builtin import Builtin, builtin
+from tflconv.legalize.kernels import KERNELS
+from tflconv.legalize.versions import Version, first_version, version_of
+from tflconv.schema.facts import VERSION
+from tflconv.schema.fields import Table, enum_values, union_members
+from tflconv.schema.writer import Blob
+
+_CHUNK_BYTES = 1 << 22
+#: Codes from here on do not fit the one-byte field that old runtimes read.
+_FIRST_WIDE_CODE = 127
+
+
+def export_model(module: Module, example: Mapping[Atom, int]) -> Table:
+    """`example` gives open sizes the values that they have until the app resizes its inputs."""
+    model = _Model(dict(example))
+    # An interpreter's plain interface is the first subgraph, so entry points come first.
+    entries = [_Subgraph(model, name) for name in module.signatures]
+    signatures = []
+    for subgraph, (key, (function, names)) in zip(entries, module.signatures.items(), strict=True):
+        subgraph.fill(function, function.results, names)
+        signatures.append(
+            {
+                "signature_key": key,
+                "subgraph_index": subgraph.index,
+                "inputs": _tensor_maps([p.name for p in function.params], subgraph.table["inputs"]),
+                "outputs": _tensor_maps(names, subgraph.table["outputs"]),
+            }
+        )
+    runtime = ".".join(map(str, model.runtime)).encode().ljust(16, b"\0")
+    metadata = [
+        {"name": "min_runtime_version", "buffer": model.add_buffer(runtime, Blob.of(runtime))}
+    ]
+    return {
+        "version": VERSION,
+        "description": "Converted by tflconv",
+        "operator_codes": [_operator_code(*code) for code in model.codes],
+        "subgraphs": model.subgraphs,
+        "buffers": model.buffers,
+        "metadata": metadata,
+        "signature_defs": signatures,
+    }
+
+
+def _tensor_maps(names: Sequence[str], tensors: Sequence[int]) -> list[Table]:
+    named = dict(zip(names, tensors, strict=True))
+    return [{"name": name, "tensor_index": index} for name, index in named.items()]
+
+
+def _operator_code(code: str, version: int) -> Table:
+    short = min(enum_values("BuiltinOperator")[code], _FIRST_WIDE_CODE)
+    return {"builtin_code": code, "deprecated_builtin_code": short, "version": version}
+
+
+class _Model:
+    """What all subgraphs share."""
+
+    def __init__(self, example: dict[Atom, int]) -> None:
+        self.subgraphs: list[Table] = []
+        self.buffers = [Blob.of(b"")]
+        self.codes: dict[tuple[str, int], int] = {}
+        self.runtime: tuple[int, ...] = (1, 5, 0)
+        self._buffer_of: dict[object, int] = {}
+        self._example = example
+
+    def add_buffer(self, key: object, blob: Blob) -> int:
+        if key not in self._buffer_of:
+            self._buffer_of[key] = len(self.buffers)
+            self.buffers.append(blob)
+        return self._buffer_of[key]
+
+    def constant_buffer(self, value: Const) -> int:
+        [count] = static([value.type.size])
+        if count <= SMALL:
+            data = _stored(evaluate(value), value.type).tobytes()
+            return self.add_buffer(data, Blob.of(data)) if data else 0
+        size = (count * value.dtype.bits + 7) // 8
+        return self.add_buffer(value.key, Blob(size, partial(_chunks, value)))
+
+    def code_index(self, code: str, version: Version) -> int:
+        self.runtime = max(self.runtime, version.runtime)
+        return self.codes.setdefault((code, version.op), len(self.codes))
+
+    def example_size(self, size: Dim) -> int:
+        return (
+            size
+            if isinstance(size, int)
+            else min(max(evaluate_dim(size, self._example), 1), MAX_SIZE)
+        )
+
+
+def _stored(array: Array, stored: Type) -> Array:
+    array = np.ascontiguousarray(array)
+    return (array.view(np.uint32) >> 16).astype(np.uint16) if stored.dtype is bf16 else array
+
+
+def _chunks(value: Const) -> Iterator[memoryview]:
+    for piece in _pieces(evaluate(value)):
+        yield _stored(piece, value.type).reshape(-1).view(np.uint8).data
+
+
+def _pieces(array: Array) -> Iterator[Array]:
+    """`array` in order, a few megabytes at a time: a transposed view is never copied whole."""
+    row_bytes = array.nbytes // len(array)
+    if row_bytes > _CHUNK_BYTES:
+        for row in array:
+            yield from _pieces(row)
+    else:
+        step = _CHUNK_BYTES // row_bytes
+        yield from (array[start : start + step] for start in range(0, len(array), step))
+
+
+class _Subgraph:
+    def __init__(self, model: _Model, name: str) -> None:
+        self._model = model
+        self.index = len(model.subgraphs)
+        self.table: Table = {"name": name, "tensors": [], "operators": []}
+        model.subgraphs.append(self.table)
+        self._tensors: dict[Value, list[int]] = {}
+        self._names: set[str] = set()
+
+    def fill(self, function: Function, results: Sequence[Value], names: Sequence[str] = ()) -> int:
+        self._names.update(names, (param.name for param in function.params))
+        for node in function.nodes:
+            self._add(node)
+        self.table["inputs"] = [self._index(param) for param in function.params]
+        self.table["outputs"] = []
+        claimed: dict[str | None, Value] = {param.name: param for param in function.params if names}
+        taken = {self._index(param) for param in claimed.values()}
+        for position, result in enumerate(results):
+            name = names[position] if names else None
+            if name in claimed:
+                result = claimed[name]
+            elif isinstance(result, Const) or self._index(result) in taken:
+                result = self._copy(result)
+            index = self._index(result)
+            taken.add(index)
+            self.table["outputs"].append(index)
+            if name is not None:
+                claimed[name] = result
+                self.table["tensors"][index]["name"] = name
+        return self.index
+
+    def _copy(self, x: Value) -> Value:
+        """A tensor has one name, and an app can only bind a buffer to one that an op writes."""
+        shape: Value = const(x.shape if x.type.is_static else (), i32)
+        if not x.type.is_static:
+            shape = builtin("SHAPE", [x], Type(i32, (x.rank,)), out_type="INT32")
+        copy = builtin("RESHAPE", [x, shape], x.type)
+        self._add(shape)
+        self._add(copy)
+        return copy
+
+    def _index(self, x: Value | None) -> int:
+        return -1 if x is None else self._tensors[x][0]
+
+    def _add(self, node: Value) -> None:
+        if isinstance(node, Result):
+            self._tensors[node] = [self._tensors[node.op][node.index]]
+            return
+        name = node.name if isinstance(node, Param) and node.name else ""
+        outputs = [self._tensor(t, name or self._unique(node.location.name)) for t in node.types]
+        self._tensors[node] = outputs
+        match node:
+            case Const():
+                self.table["tensors"][outputs[0]]["buffer"] = self._model.constant_buffer(node)
+            case Builtin(code, inputs, _, options):
+                self._operator(code, version_of(node), inputs, outputs, options)
+            case If(_, captures, condition, then, otherwise):
+                branches = {
+                    "then_subgraph_index": self._region(node, "then", then),
+                    "else_subgraph_index": self._region(node, "else", otherwise),
+                }
+                self._operator("IF", first_version("IF"), [condition, *captures], outputs, branches)
+            case While(_, captures, initial, test, body):
+                # The kernel knows no captures, so they are carried around unchanged.
+                regions = {
+                    "cond_subgraph_index": self._region(node, "test", test),
+                    "body_subgraph_index": self._region(
+                        node, "body", body, body.params[len(initial) :]
+                    ),
+                }
+                carried = [*outputs, *(self._tensor(x.type, self._unique("")) for x in captures)]
+                self._operator(
+                    "WHILE", first_version("WHILE"), [*initial, *captures], carried, regions
+                )
+
+    def _region(self, op: Value, role: str, region: Function, passed: Sequence[Value] = ()) -> int:
+        subgraph = _Subgraph(self._model, f"{op.location.name}/{role}")
+        return subgraph.fill(region, [*region.results, *passed])
+
+    def _unique(self, name: str) -> str:
+        while not name or name in self._names:
+            name = f"{name}:{len(self.table['tensors'])}"
+        self._names.add(name)
+        return name
+
+    def _tensor(self, declared: Type, name: str) -> int:
+        table: Table = {
+            "name": name,
+            "type": declared.dtype.name.upper(),
+            "shape": [self._model.example_size(size) for size in declared.shape],
+            "has_rank": True,
+        }
+        if not declared.is_static:
+            table["shape_signature"] = [n if isinstance(n, int) else -1 for n in declared.shape]
+        if declared.quantization:
+            scales, zero_points, axis = declared.quantization
+            parameters = {"scale": scales, "zero_point": zero_points, "quantized_dimension": axis}
+            table["quantization"] = parameters
+        self.table["tensors"].append(table)
+        return len(self.table["tensors"]) - 1
+
+    def _operator(
+        self,
+        code: str,
+        version: Version,
+        inputs: Sequence[Value | None],
+        outputs: list[int],
+        options: Mapping[str, Any],
+    ) -> None:
+        table: Table = {
+            "opcode_index": self._model.code_index(code, version),
+            "inputs": [self._index(x) for x in inputs],
+            "outputs": outputs,
+        }
+        if member := KERNELS[code].options:
+            is_first = member in union_members("BuiltinOptions")
+            table["builtin_options" if is_first else "builtin_options_2"] = member, options
+        self.table["operators"].append(table)

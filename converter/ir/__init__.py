@@ -1,0 +1,1 @@
+"""The intermediate representation: types, values, ops, functions and the rewrite driver."""

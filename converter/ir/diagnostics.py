@@ -1,0 +1,121 @@
+"""Source locations, refusals and warnings."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """The source node that a value came from."""
+
+    name: str = ""
+    op: str = ""
+
+    def __str__(self) -> str:
+        return f"node '{self.name}' ({self.op})" if self.op else self.name
+
+
+class Problem(NamedTuple):
+    """One reason for a refusal: where it is, its cause, and what to do."""
+
+    node: str
+    op: str
+    cause: str
+    hint: str
+
+    def __str__(self) -> str:
+        place = str(Location(self.node, self.op))
+        lines = [place, self.cause] if place else [self.cause]
+        return "\n  ".join(map(printable, [*lines, f"hint: {self.hint}"]))
+
+
+class ConversionError(Exception):
+    """The model is unreadable or cannot be converted. `problems` has every reason found."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = list(dict.fromkeys(problems))
+        super().__init__(self.problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class OptionError(ConversionError):
+    """An option is malformed, or does not fit the model."""
+
+
+class Unsupported(Exception):
+    """Raised where the cause is known; whoever knows the node turns it into a Problem."""
+
+    def __init__(self, cause: str, hint: str = "rewrite this part of the model with other ops"):
+        super().__init__(cause)
+        self.cause, self.hint = cause, hint
+
+    def at(self, location: Location) -> Problem:
+        return Problem(location.name, location.op, self.cause, self.hint)
+
+
+class Invalid(Unsupported):
+    """The model breaks its own format's rules."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, "check that the model runs in its own runtime, or export it again")
+
+
+def refusal(cause: str, hint: str) -> ConversionError:
+    """A refusal that concerns the whole file rather than a node."""
+    return ConversionError([Problem("", "", cause, hint)])
+
+
+def bad_option(cause: str, hint: str) -> OptionError:
+    return OptionError([Problem("", "", cause, hint)])
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A hint for a name that matches nothing."""
+    from difflib import get_close_matches
+
+    names = list(known)
+    if close := get_close_matches(name, names, n=1):
+        return f"did you mean '{close[0]}'?"
+    listed = ", ".join(f"'{name}'" for name in names[:12]) + ", ..." * (len(names) > 12)
+    return f"the choices are {listed}" if names else "there is none to choose from"
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelled out, so that a name cannot drive a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+#: Where the values now being built come from.
+current_location: ContextVar[Location] = ContextVar("location", default=Location())  # noqa: B039
+_warnings: ContextVar[dict[str, Location] | None] = ContextVar("warnings", default=None)
+
+
+@contextmanager
+def located(location: Location) -> Iterator[None]:
+    token = current_location.set(location)
+    try:
+        yield
+    finally:
+        current_location.reset(token)
+
+
+def warn(message: str) -> None:
+    """Tell the user of a loss of precision or range. Each message is given once."""
+    if (found := _warnings.get()) is not None:
+        found.setdefault(message, current_location.get())
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Yields a list that holds, once the block ends, the warnings given inside it."""
+    found: dict[str, Location] = {}
+    messages: list[str] = []
+    token = _warnings.set(found)
+    try:
+        yield messages
+    finally:
+        _warnings.reset(token)
+        messages += [f"{text} (first at {at})" if at.name else text for text, at in found.items()]

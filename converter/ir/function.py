@@ -1,0 +1,206 @@
+"""Functions and modules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from tflconv.ir.constants import fold
+from tflconv.ir.diagnostics import located
+from tflconv.ir.dims import Symbol, symbol_of, symbols_in
+from tflconv.ir.node import Param, Value, serials
+
+DEFAULT_SIGNATURE = "serving_default"
+
+
+class Function:
+    """Parameters, results, and whatever lies between them; the rest is dead.
+
+    Ops mention run-time sizes as symbols, not operands. `sources` says which value gives each
+    symbol, and so keeps that value alive and early. `free_symbols` come from the enclosing function.
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Param],
+        results: Iterable[Value],
+        sources: Mapping[Symbol, Value] | None = None,
+        free_symbols: frozenset[Symbol] = frozenset(),
+    ) -> None:
+        self.params, self.results = tuple(params), tuple(results)
+        self.free_symbols = free_symbols
+        self.sources: dict[Symbol, Value] = {
+            symbol: x for symbol, x in (sources or {}).items() if x in self.params
+        }
+        #: Every value, each after all that it needs.
+        self.nodes = self._schedule(sources or {})
+
+    def _schedule(self, sources: Mapping[Symbol, Value]) -> list[Value]:
+        done: dict[Value, None] = {}
+        stack = [*reversed(self.results), *reversed(self.params)]
+        while stack:
+            node = stack[-1]
+            if node in done:
+                stack.pop()
+            elif pending := [x for x in reversed(node.operands) if x not in done]:
+                stack += pending
+            elif missing := [s for s in node.symbols if not self._provides(s)]:
+                source = source_of(missing[0], sources)
+                if source in done:
+                    self.sources[missing[0]] = source
+                else:
+                    stack.append(source)
+            else:
+                done[stack.pop()] = None
+                for symbol in symbols_given_by(node):
+                    if not self._provides(symbol):
+                        self.sources[symbol] = node
+        return list(done)
+
+    def _provides(self, symbol: Symbol) -> bool:
+        return symbol in self.sources or symbol in self.free_symbols
+
+    def derive(
+        self,
+        mapped: Callable[[Value], Value],
+        params: Iterable[Param] | None = None,
+        results: Iterable[Value] | None = None,
+    ) -> Function:
+        """The function that a pass made of this one, given the new value for each old one."""
+        return Function(
+            self.params if params is None else params,
+            map(mapped, self.results) if results is None else results,
+            {symbol: mapped(source) for symbol, source in self.sources.items()},
+            self.free_symbols,
+        )
+
+    def copy(self, replacements: Mapping[Value, Value]) -> dict[Value, Value]:
+        """The counterpart of each value, once `replacements` stand in for some."""
+        new = dict(replacements)
+        for node in self.nodes:
+            if node not in new:
+                new[node] = rebuild(node, [new[x] for x in node.operands])
+        return new
+
+    def inline(self, arguments: Sequence[Value]) -> list[Value]:
+        """The results, computed from `arguments`. Its own symbols move, so inline it only once."""
+        new = self.copy(dict(zip(self.params, arguments, strict=True)))
+        for symbol, source in self.sources.items():
+            symbol.origin = new[source]
+        return [new[result] for result in self.results]
+
+    def walk(self) -> Iterator[Value]:
+        """Every value here and in the regions of the ops here."""
+        for node in self.nodes:
+            yield node
+            for region in regions_of(node).values():
+                yield from region.walk()
+
+
+class Signature(NamedTuple):
+    """An entry point. Its inputs have the names of the function's parameters."""
+
+    function: Function
+    output_names: tuple[str, ...]
+
+
+class Module(NamedTuple):
+    signatures: dict[str, Signature]
+
+    def map(self, transform: Callable[[Function], Function]) -> Module:
+        """Apply a pass to the function of each signature."""
+        signatures = self.signatures.items()
+        return Module({k: s._replace(function=transform(s.function)) for k, s in signatures})
+
+
+def source_of(symbol: Symbol, sources: Mapping[Symbol, Value]) -> Value:
+    source = sources.get(symbol) or symbol.origin
+    if source is None:
+        raise AssertionError(f"nothing gives the size {symbol}")
+    return source
+
+
+def symbols_given_by(node: Value) -> list[Symbol]:
+    """The symbols that can be read off the shape of `node`."""
+    return [] if node.type.is_static else [s for s in map(symbol_of, node.shape) if s]
+
+
+def regions_of(node: Value) -> dict[str, Function]:
+    return node.fields_of_role("region") if "region" in node.roles.values() else {}
+
+
+def rebuild(node: Value, operands: Sequence[Value], **changes: object) -> Value:
+    """`node` on new operands and at its old location; `node` itself if nothing changed."""
+    if not changes and all(a is b for a, b in zip(operands, node.operands, strict=True)):
+        return node
+    with located(node.location):
+        return node.with_operands(operands, **changes)
+
+
+def map_regions(node: Value, transform: Callable[[Function], Function]) -> dict[str, Function]:
+    """The changes that applying a pass to the regions of `node` makes, for `rebuild`."""
+    regions = regions_of(node).items()
+    return {name: new for name, old in regions if (new := transform(old)) is not old}
+
+
+class Trace:
+    """Builds regions that use values from outside, and turns those uses into parameters.
+
+    Create it first: every value that is older is outside. The regions of one trace, such as two
+    branches, take the same `captures` after their own parameters.
+    """
+
+    def __init__(self) -> None:
+        self._first_value = next(serials)
+        self._first_symbol = Symbol().serial
+        self.captures: list[Value] = []
+
+    def close(self, *bodies: tuple[Sequence[Param], Sequence[Value]]) -> list[Function]:
+        """A function for each pair of parameters and results."""
+        scans = [self._scan(params, results) for params, results in bodies]
+        outside = dict.fromkeys(x for found, _ in scans for x in found)
+        # A value whose contents are known needs no parameter: it is built again inside.
+        inside = {x: known for x in outside if not (known := fold(x)).operands}
+        inside = {x: known for x, known in inside.items() if not isinstance(known, Param)}
+        self.captures = [x for x in outside if x not in inside]
+        functions = []
+        for (params, results), (found, symbols) in zip(bodies, scans, strict=True):
+            stand_ins = {x: Param(x.type) for x in self.captures}
+            free = symbols.union(*(x.symbols for x in inside.values()))
+            free |= symbols_in(dim for x in self.captures for dim in x.shape)
+            new = self._copy(results, {x: stand_ins.get(x) or inside[x] for x in found})
+            sources = {s: new[s.origin] for s in self._own(new) if s.origin in new}
+            mapped = [new[result] for result in results]
+            functions.append(Function([*params, *stand_ins.values()], mapped, sources, free))
+        return functions
+
+    def _own(self, nodes: Iterable[Value]) -> list[Symbol]:
+        return [s for node in nodes for s in node.symbols if s.serial > self._first_symbol]
+
+    def _inside(self, results: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        """The values that `results` need: those inside, oldest first, and those just outside."""
+        seen = dict.fromkeys(results)
+        queue = list(seen)
+        for node in queue:
+            if node.serial > self._first_value:
+                for x in (*node.operands, *(source_of(s, {}) for s in self._own([node]))):
+                    if x not in seen:
+                        seen[x] = None
+                        queue.append(x)
+        queue.sort(key=lambda node: node.serial)
+        cut = sum(node.serial < self._first_value for node in queue)
+        return queue[cut:], queue[:cut]
+
+    def _scan(
+        self, params: Sequence[Param], results: Sequence[Value]
+    ) -> tuple[list[Value], frozenset[Symbol]]:
+        inside, outside = self._inside(results)
+        types = (t for node in (*params, *inside) for t in node.types)
+        symbols = symbols_in(dim for t in types for dim in t.shape)
+        symbols = symbols.union(*(node.symbols for node in inside))
+        return outside, frozenset(s for s in symbols if s.serial < self._first_symbol)
+
+    def _copy(self, results: Sequence[Value], new: dict[Value, Value]) -> dict[Value, Value]:
+        for node in self._inside(results)[0]:
+            new[node] = rebuild(node, [new[x] for x in node.operands])
+        return new

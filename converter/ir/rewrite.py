@@ -1,0 +1,228 @@
+"""The one driver for all patterns.
+
+A rule takes an op and returns its replacement, or None. The driver sweeps a function from its
+inputs to its results, so a rule sees operands that are already in their final form. On the way it
+folds constants and merges duplicates; dead code is whatever the results no longer reach.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from typing import Any, TypeVar, get_args, get_type_hints
+
+from tflconv.ir.constants import fold
+from tflconv.ir.diagnostics import ConversionError, Problem, Unsupported, current_location
+from tflconv.ir.dims import Symbol
+from tflconv.ir.function import Function, map_regions, rebuild, source_of, symbols_given_by
+from tflconv.ir.node import Param, Value
+
+Rule = Callable[[Any], Value | None]
+_R = TypeVar("_R", bound=Rule)
+
+_MAX_SWEEPS = 8
+#: Rewrites that one op may set off. More means that two rules undo each other.
+_MAX_STEPS = 200_000
+
+_sweep: ContextVar[_Sweep] = ContextVar("sweep")
+
+
+class Rules:
+    """Rules in order of preference. Each applies to the ops that its argument is annotated with."""
+
+    def __init__(self, *parts: Rules | Rule) -> None:
+        self._parts = list(parts)
+        self._by_class: dict[type, list[Rule]] = {}
+
+    def rule(self, rule: _R) -> _R:
+        """Add a rule; a decorator."""
+        self._parts.append(rule)
+        return rule
+
+    def matching(self, op_class: type) -> list[Rule]:
+        if op_class not in self._by_class:
+            found: list[Rule] = []
+            for part in self._parts:
+                if isinstance(part, Rules):
+                    found += part.matching(op_class)
+                elif issubclass(op_class, roots_of(part)):
+                    found.append(part)
+            self._by_class[op_class] = found
+        return self._by_class[op_class]
+
+    def apply(self, op: Value) -> Value | None:
+        """What the first rule that applies makes of `op`."""
+        for rule in self.matching(type(op)):
+            if (replacement := rule(op)) is not None:
+                _check_types(rule, op, replacement)
+                return replacement
+        return None
+
+
+def roots_of(rule: Rule) -> tuple[type, ...]:
+    """The op classes that a rule is for."""
+    root = next(iter(rule.__annotations__.values()))
+    if isinstance(root, str):
+        root = next(iter(get_type_hints(rule).values()))
+    return get_args(root) or (root,)
+
+
+def used_once(*values: Value) -> bool:
+    """Whether the op that a rule is looking at is the only user of each of `values`.
+
+    For judging profit, never correctness: the counts can be off until the next sweep.
+    """
+    uses = _sweep.get().uses
+    return all(uses[value] <= 1 for value in values)
+
+
+def size_source(symbol: Symbol) -> Value:
+    """The value that gives a symbol which the op that a rule is looking at mentions."""
+    return _sweep.get().sources[symbol]
+
+
+def rewrite(function: Function, rules: Rules, *, once: bool = False) -> Function:
+    """Apply `rules` to `function` and its regions, until none applies or for one sweep."""
+    for _ in range(1 if once else _MAX_SWEEPS):
+        sweep = _Sweep(function, rules, once)
+        function = sweep.run()
+        if not sweep.rules_applied:
+            break
+    return function
+
+
+class _Sweep:
+    def __init__(self, function: Function, rules: Rules, once: bool) -> None:
+        self._function, self._rules, self._once = function, rules, once
+        self._final: dict[Value, Value] = {}
+        self._by_key: dict[object, Value] = {}
+        self.sources: dict[Symbol, Value] = {
+            s: x for s, x in function.sources.items() if isinstance(x, Param)
+        }
+        self.uses = Counter(x for node in function.nodes for x in node.operands)
+        self.uses.update(function.results)
+        self._problems: list[Problem] = []
+        self.rules_applied = 0
+
+    def run(self) -> Function:
+        function, final = self._function, self._final
+        sweep, location = _sweep.set(self), current_location.set(current_location.get())
+        try:
+            for node in function.nodes:
+                self._finish(node)
+        finally:
+            _sweep.reset(sweep)
+            current_location.reset(location)
+        if self._problems:
+            raise ConversionError(self._problems)
+        if all(final[node] is node for node in function.nodes):
+            return function
+        results = [final[result] for result in function.results]
+        return Function(function.params, results, self.sources, function.free_symbols)
+
+    def _finish(self, root: Value) -> None:
+        """Bring `root` to its final form, and on the way whatever its replacements are made of."""
+        final, stack = self._final, [root]
+        waiting: dict[Value, tuple[Value, Value]] = {}
+        limit = self.rules_applied + _MAX_STEPS
+        while stack:
+            node = stack[-1]
+            if node in final:
+                stack.pop()
+            elif node in waiting:
+                current, replacement = waiting.pop(node)
+                if replacement not in final:
+                    raise AssertionError(f"the replacement of {node} contains it")
+                self._record(node, current, final[replacement])
+            elif pending := self._unfinished(node):
+                stack += pending
+            else:
+                current, replacement = self._visit(node)
+                if replacement is current:
+                    self._record(node, current, current)
+                else:
+                    waiting[node] = current, replacement
+                    stack.append(replacement)
+                if self.rules_applied > limit:
+                    raise AssertionError(f"the rules never settle on {node} at {node.location}")
+
+    def _unfinished(self, node: Value) -> list[Value]:
+        if pending := [x for x in reversed(node.operands) if x not in self._final]:
+            return pending
+        for symbol in node.symbols:
+            if symbol not in self.sources and symbol not in self._function.free_symbols:
+                source = source_of(symbol, self._function.sources)
+                if source not in self._final:
+                    return [source]
+                self.sources[symbol] = self._final[source]
+        return []
+
+    def _record(self, node: Value, current: Value, result: Value) -> None:
+        self._final[node] = self._final[current] = result
+        if result is not node:
+            self.uses[result] += self.uses[node]
+        for symbol in symbols_given_by(result):
+            if symbol not in self._function.free_symbols:
+                self.sources.setdefault(symbol, result)
+
+    def _visit(self, node: Value) -> tuple[Value, Value]:
+        """`node` on its final operands, and what should stand in its place."""
+        current_location.set(node.location)
+        regions = map_regions(node, self._rewrite_region)
+        current = rebuild(node, [self._final[x] for x in node.operands], **regions)
+        if (folded := fold(current)) is not current:
+            return current, folded
+        key = current.key
+        if (twin := self._by_key.get(key)) is not None and twin in self._final:
+            return current, self._final[twin]
+        self._by_key[key] = current
+        try:
+            replacement = self._rules.apply(current)
+        except Unsupported as refusal:
+            self._problems.append(refusal.at(node.location))
+            replacement = None
+        if replacement is None:
+            return current, current
+        self.rules_applied += 1
+        self._release(current.operands, replacement)
+        return current, replacement
+
+    def _rewrite_region(self, region: Function) -> Function:
+        try:
+            return rewrite(region, self._rules, once=self._once)
+        except ConversionError as error:
+            self._problems += error.problems
+            return region
+
+    def _release(self, old_operands: Iterable[Value], replacement: Value) -> None:
+        """Move the use counts from a replaced op's operands to those of its replacement."""
+        uses, seen = self.uses, set()
+        stack = [replacement]
+        while stack:
+            if (node := stack.pop()) not in self._final and node not in seen:
+                seen.add(node)
+                uses.update(node.operands)
+                stack += node.operands
+        stack = list(old_operands)
+        while stack:
+            node = stack.pop()
+            uses[node] -= 1
+            if uses[node] == 0 and node is not replacement:
+                stack += node.operands
+
+
+def _check_types(rule: Rule, op: Value, replacement: Value) -> None:
+    """Symbolic sizes can be spelled in more than one way; all else must be the same."""
+    same = len(op.types) == len(replacement.types) and all(
+        old.dtype is new.dtype
+        and len(old.shape) == len(new.shape)
+        and all(
+            a == b
+            for a, b in zip(old.shape, new.shape, strict=True)
+            if isinstance(a, int) and isinstance(b, int)
+        )
+        for old, new in zip(op.types, replacement.types, strict=True)
+    )
+    if not same:
+        raise AssertionError(f"{rule.__name__} replaced {op} with {replacement} at {op.location}")

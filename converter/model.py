@@ -1,0 +1,89 @@
+"""A converted model."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tflconv.files import is_same_file, replacing
+from tflconv.ir.diagnostics import bad_option
+from tflconv.ir.types import Array
+from tflconv.tools.origin import Origin
+from tflconv.tools.summary import Summary, format_summary
+
+if TYPE_CHECKING:
+    from tflconv.tools.compare import CheckReport
+    from tflconv.tools.runtime import Runtime
+
+
+def protect_inputs(output: Path, inputs: Iterable[Path]) -> None:
+    if any(is_same_file(output, path) for path in inputs):
+        raise bad_option(
+            f"the output '{output}' is one of the inputs", "choose another name for it"
+        )
+
+
+def scratch_file() -> tuple[Path, object]:
+    """A path for a model that has no name yet, and the object whose end removes it."""
+    folder = _ScratchFolder()
+    return folder.path / "model.tflite", folder
+
+
+class _ScratchFolder:
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="tflconv-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+class Model:
+    """A `.tflite` file that can be saved, checked and called. `tflconv.convert` makes it."""
+
+    def __init__(self, path: Path, owner: object, summary: Summary, origin: Origin) -> None:
+        self._path, self._owner = path, owner
+        self._summary, self._origin = summary, origin
+        self._runtime: Runtime | None = None
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """Inputs, outputs, ops, size, time and warnings: what `convert --json` prints."""
+        return deepcopy(self._summary)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the file. An existing one is replaced only by a complete new one."""
+        protect_inputs(Path(path), self._origin.files)
+        with self._path.open("rb") as source, replacing(Path(path)) as target:
+            shutil.copyfileobj(source, target)
+
+    def __bytes__(self) -> bytes:
+        return self._path.read_bytes()
+
+    def __call__(self, /, *inputs: Any, **named_inputs: Any) -> dict[str, Array]:
+        """Run the model in LiteRT, on inputs in order or by name. Gives the outputs by name."""
+        from tflconv.tools.feeds import bind_inputs
+        from tflconv.tools.runtime import Runtime
+
+        signature = next(iter(self._summary["signatures"].values()))
+        feeds = bind_inputs(signature["inputs"], inputs, named_inputs)
+        if self._runtime is None or not self._runtime.is_alive:
+            self._runtime = Runtime()
+            self._runtime.load_litert(self._path)
+        names = [output["name"] for output in signature["outputs"]]
+        return dict(zip(names, self._runtime.run(feeds), strict=True))
+
+    def check(
+        self, inputs: Mapping[str, Any] | str | os.PathLike[str] | None = None
+    ) -> "CheckReport":
+        """Compare the file in LiteRT with its source in ONNX Runtime.
+
+        `inputs` are arrays by name, or an `.npz` file of them. The default is seeded random ones.
+        """
+        from tflconv.tools.check import check_file
+
+        return check_file(self._path, self._origin, self._summary, inputs)
+
+    def __repr__(self) -> str:
+        return format_summary(self._summary)

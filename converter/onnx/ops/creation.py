@@ -1,0 +1,67 @@
+"""Ops that make tensors from attributes and sizes."""
+
+import math
+from typing import Any
+
+from tflconv.ir.build import broadcast_to, cast, dims_of, iota, maximum, reshape, size_of
+from tflconv.ir.constants import const, scalar, sizes
+from tflconv.ir.diagnostics import Invalid, Unsupported
+from tflconv.ir.dims import Dim, ceil_div, dim_max
+from tflconv.ir.node import Value
+from tflconv.ir.ops.elementwise import Cast, Ceil
+from tflconv.ir.types import f32, i64
+from tflconv.onnx.registry import lowers
+
+
+@lowers("Constant", limits="no strings")
+def constant_of(**attributes: Any) -> Value:
+    match list(attributes.items()):
+        case [("value" | "sparse_value", Value() as value)]:
+            return value
+        case [("value_float" | "value_floats", numbers)]:
+            return const(numbers, f32)
+        case [("value_int" | "value_ints", numbers)]:
+            return const(numbers, i64)
+        case [("value_string" | "value_strings", _)]:
+            raise Unsupported("strings are not supported", "handle text in the app")
+    raise Invalid("it does not have exactly one value")
+
+
+@lowers("ConstantOfShape")
+def constant_of_shape(shape: Value, *, value: Value | None = None) -> Value:
+    return broadcast_to(reshape(value or const(0, f32), ()), dims_of(shape))
+
+
+@lowers("Shape")
+def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return sizes(x.shape[start:end])
+
+
+@lowers("Range")
+def arange(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+    dtype = start.dtype
+    work = f32 if dtype.is_float and dtype.bits < 32 else dtype
+    start, limit, delta = (reshape(cast(x, work), ()) for x in (start, limit, delta))
+    if scalar(delta) == 0:
+        raise Invalid("its step is zero")
+    return cast(iota(_range_length(start, limit, delta), work) * delta + start, dtype)
+
+
+def _range_length(start: Value, limit: Value, delta: Value) -> Dim:
+    first, last, step = map(_whole, (start, limit, delta))
+    if first is not None and last is not None and isinstance(step, int):
+        return dim_max(ceil_div((last - first) * (1 if step > 0 else -1), abs(step)), 0)
+    numbers = [n for n in map(scalar, (start, limit, delta)) if n is not None]
+    if len(numbers) == 3:
+        return max(math.ceil((numbers[1] - numbers[0]) / numbers[2]), 0)
+    count = Ceil((limit - start) / delta) if start.dtype.is_float else -((start - limit) // delta)
+    return size_of(maximum(count, 0))
+
+
+def _whole(x: Value) -> Dim | None:
+    """The dim that a scalar is known to hold, even as a float."""
+    while isinstance(x, Cast) and x.dtype.is_float:
+        x = x.x
+    if (number := scalar(x)) is not None:
+        return int(number) if float(number).is_integer() else None
+    return None if x.known is None else x.known.item()

@@ -1,0 +1,80 @@
+"""Pooling."""
+
+from itertools import product as combinations
+
+from tflconv.ir.build import (
+    along,
+    cast,
+    channels_first,
+    channels_last,
+    equal,
+    iota,
+    mean,
+    narrow,
+    pad,
+    reshape,
+    where,
+)
+from tflconv.ir.dims import Dim, ceil_div, dim_max, dim_min, product
+from tflconv.ir.node import Value
+from tflconv.ir.ops.windows import MaxPool, extent
+from tflconv.ir.types import i64
+from tflconv.onnx.ops.windows import Geometry, Ints, geometry
+from tflconv.onnx.registry import lowers
+
+
+def with_last_window(x: Value, window: Ints, slide: Geometry) -> Geometry:
+    """For `ceil_mode`: padding for one more window, if that starts inside the input."""
+    after: list[Dim] = []
+    for size, width, stride, dilation, low, high in zip(x.shape[2:], window, *slide, strict=True):
+        span = extent(width, dilation)
+        steps = dim_min(ceil_div(size + low + high - span, stride), (size + low - 1) // stride)
+        after.append(dim_max(steps * stride + span - size - low, 0))
+    return slide._replace(after=tuple(after))
+
+
+@lowers("MaxPool")
+def max_pool(
+    x: Value,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    storage_order: int = 0,
+    strides: Ints = (),
+    outputs: int,
+) -> list[Value]:
+    slide = geometry(x, kernel_shape, strides, dilations, pads, auto_pad)
+    slide = with_last_window(x, kernel_shape, slide) if ceil_mode else slide
+    y = channels_first(MaxPool(channels_last(x), *slide, kernel_shape))
+    return (
+        [y] if outputs == 1 else [y, _positions_of_maxima(x, y, kernel_shape, slide, storage_order)]
+    )
+
+
+def _positions_of_maxima(
+    x: Value, y: Value, window: Ints, slide: Geometry, column_major: int
+) -> Value:
+    """For each window, the flat index of the first element that equals its maximum."""
+    spatial, plane = range(2, x.rank), product(x.shape[2:])
+    positions = reshape(iota(product(x.shape[:2])) * plane, (*x.shape[:2], *[1] * len(spatial)))
+    for axis in spatial:
+        faster = x.shape[2:axis] if column_major else x.shape[axis + 1 :]
+        positions = positions + along(iota(x.shape[axis]) * product(faster), axis, x.rank)
+    padded = [pad(each, spatial, slide.before, slide.after, -1) for each in (x, positions)]
+    found = None
+    for offsets in reversed(list(combinations(*map(range, window)))):
+        values, places = padded
+        for axis, offset, stride, dilation in zip(spatial, offsets, *slide[:2], strict=True):
+            values = narrow(values, axis, offset * dilation, y.shape[axis], stride)
+            places = narrow(places, axis, offset * dilation, y.shape[axis], stride)
+        found = where(equal(values, y) & (places >= 0), places, found) if found else places
+    assert found is not None
+    return cast(found, i64)
+
+
+@lowers("GlobalAveragePool")
+def global_average_pool(x: Value) -> Value:
+    return mean(x, range(2, x.rank))

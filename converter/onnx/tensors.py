@@ -1,0 +1,150 @@
+"""ONNX's element types, and tensors as views of the model's file or of its external data."""
+
+import math
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from tflconv.files import map_file
+from tflconv.ir import types
+from tflconv.ir.diagnostics import Invalid, Unsupported
+from tflconv.ir.node import Const
+from tflconv.ir.types import Array, DType
+from tflconv.onnx.proto import Tensor
+from tflconv.onnx.wire import Message
+
+#: By `TensorProto.DataType`. A name stands for a type that we cannot compute with.
+_ELEMENT_TYPES: dict[int, DType | str] = {
+    1: types.f32,
+    2: types.u8,
+    3: types.i8,
+    4: types.u16,
+    5: types.i16,
+    6: types.i32,
+    7: types.i64,
+    8: "string",
+    9: types.boolean,
+    10: types.f16,
+    11: types.f64,
+    12: types.u32,
+    13: types.u64,
+    14: "complex64",
+    15: "complex128",
+    16: types.bf16,
+    17: "float8e4m3fn",
+    18: "float8e4m3fnuz",
+    19: "float8e5m2",
+    20: "float8e5m2fnuz",
+    21: "uint4",
+    22: "int4",
+    23: "float4e2m1",
+    24: "float8e8m0",
+    25: "uint2",
+    26: "int2",
+}
+
+
+def element_type(code: int) -> DType:
+    found = _ELEMENT_TYPES.get(code, f"element type {code}")
+    if isinstance(found, str):
+        raise Unsupported(
+            f"it uses {found} tensors, which are not supported",
+            "do this step in the app, or use a numeric type that LiteRT has",
+        )
+    return found
+
+
+class Weights:
+    """Decodes tensors. `folder` is where the model's external data is, if it came from a file."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self.files: dict[Path, memoryview] = {}
+
+    def constant(self, tensor: Tensor) -> Const:
+        return self._sparse(tensor) if tensor.is_sparse else self._dense(tensor.message)
+
+    def _dense(self, message: Message) -> Const:
+        dtype, shape = element_type(message.integer(2)), message.integers(1)
+        stored = np.dtype("<u2") if dtype is types.bf16 else dtype.numpy
+        count = math.prod(shape)
+        if min(shape, default=0) < 0:
+            raise Invalid(f"the tensor '{message.text(8)}' has the shape {shape}")
+        if message.integer(14) == 1 or 9 in message:
+            is_external = message.integer(14) == 1
+            data = (
+                self._external(message, count * stored.itemsize)
+                if is_external
+                else message.views(9)[-1]
+            )
+            array = np.frombuffer(data, stored, len(data) // stored.itemsize)
+        else:
+            array = _typed_field(message, stored)
+        if array.size != count:
+            raise Invalid(f"the tensor '{message.text(8)}' has {array.size} elements, not {count}")
+        if dtype is types.bf16:
+            array = (array.astype(np.uint32) << 16).view(np.float32)
+        return Const(array.reshape(shape), dtype)
+
+    def _sparse(self, tensor: Tensor) -> Const:
+        message = tensor.message
+        values, indices = self._dense(message.message(1)), self._dense(message.message(2))
+        assert values.known is not None and indices.known is not None
+        dense = np.zeros(message.integers(3), values.dtype.numpy)
+        try:
+            if indices.rank == 1:
+                dense.reshape(-1)[indices.known] = values.known
+            else:
+                dense[tuple(indices.known.T)] = values.known
+        except (IndexError, ValueError):
+            raise Invalid(f"the sparse tensor '{tensor.name}' has bad indices") from None
+        return Const(dense, values.dtype)
+
+    def _external(self, message: Message, size: int) -> memoryview:
+        entries = {entry.text(1): entry.text(2) for entry in message.messages(13)}
+        location, offset = entries.get("location", ""), entries.get("offset") or "0"
+        if not offset.isdecimal():
+            raise Invalid(f"the tensor '{message.text(8)}' has the offset '{offset}'")
+        data = self._file(location)[int(offset) : int(offset) + size]
+        if len(data) < size:
+            raise Unsupported(
+                f"the external data file '{location}' is too short", "download or copy it again"
+            )
+        return data
+
+    def _file(self, location: str) -> memoryview:
+        if self._folder is None:
+            raise Unsupported(
+                f"its weights are in the external file '{location}'",
+                "pass the model's path instead of its contents",
+            )
+        # Only the spelling is checked: a download cache links each file to somewhere else.
+        relative = PureWindowsPath(location)
+        if relative.anchor or ".." in relative.parts or "\0" in location:
+            raise Unsupported(
+                f"its external data '{location}' lies outside the model's folder",
+                "save the model again, with its data beside it",
+            )
+        path = self._folder.joinpath(*relative.parts)
+        if path not in self.files:
+            try:
+                self.files[path] = map_file(path)
+            except OSError as error:
+                raise Unsupported(
+                    f"its external data '{location}' cannot be read: {error.strerror}",
+                    "put that file beside the model",
+                ) from None
+        return self.files[path]
+
+
+def _typed_field(message: Message, stored: np.dtype[np.generic]) -> Array:
+    """The elements of a tensor that has no raw data."""
+    if stored == np.float32:
+        return message.fixed_array(4, "<f4")
+    if stored == np.float64:
+        return message.fixed_array(10, "<f8")
+    field = 7 if stored == np.int64 else 11 if stored in (np.uint32, np.uint64) else 5
+    numbers = message.integer_array(field)
+    return (
+        numbers.astype(np.uint16).view(stored) if stored == np.float16 else numbers.astype(stored)
+    )

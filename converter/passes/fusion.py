@@ -1,0 +1,95 @@
+"""Fold constant scales, shifts and padding into the layers beside them.
+
+Batch norm is a scale and a shift by the time it gets here, so it needs no rule of its own.
+"""
+
+import numpy as np
+
+from tflconv.ir.build import along, broadcast_to, flatten, reshape, transpose
+from tflconv.ir.constants import constant, scalar
+from tflconv.ir.dims import is_static, product
+from tflconv.ir.node import Const, Value
+from tflconv.ir.ops.axiswise import inverse
+from tflconv.ir.ops.elementwise import Add, Div, Mul
+from tflconv.ir.ops.linear import Conv, Dense, Linear, MatMul
+from tflconv.ir.ops.movement import Pad, Reshape, Transpose
+from tflconv.ir.rewrite import Rules, used_once
+from tflconv.passes.tidy import is_weight
+
+#: Before layout, to which a dense layer is more open than a matrix product.
+DENSE_LAYERS = Rules()
+#: After layout, when no transpose stands between a layer and what follows it.
+FUSE = Rules(DENSE_LAYERS)
+
+
+@DENSE_LAYERS.rule
+def constant_product_as_dense(op: MatMul) -> Value | None:
+    if not (op.dtype.is_float and is_weight(op.b) and product(op.b.shape[:-2]) == 1):
+        return None
+    matrix = reshape(op.b, op.b.shape[-2:])
+    weights = matrix if op.transposed_b else transpose(matrix, (1, 0))
+    return reshape(Dense(op.a, weights, None), op.shape)
+
+
+def _per_channel(c: Value, layer: Linear) -> Value | None:
+    """`c` as a vector over the output channels of `layer`, if it varies along no other axis."""
+    channels = layer.shape[-1]
+    if product(c.shape[:-1]) != 1 or c.type.size not in (1, channels):
+        return None
+    array = constant(c)
+    # An infinite scale or shift would meet zeros, or its opposite, inside the sum.
+    is_finite = array is not None and np.isfinite(array).all()
+    return broadcast_to(flatten(c), (channels,)) if is_finite else None
+
+
+@FUSE.rule
+def into_preceding_layer(op: Add | Mul | Div) -> Value | None:
+    layer = op.a
+    if not (isinstance(layer, Linear) and op.dtype.is_float and used_once(layer)):
+        return None
+    if (c := _per_channel(1 / op.b if isinstance(op, Div) else op.b, layer)) is None:
+        return None
+    if isinstance(op, Add):
+        return layer.replace(bias=layer.bias + c if layer.bias else c)
+    if not isinstance(layer.weights, Const):
+        return None
+    weights = layer.weights * along(c, 0, layer.weights.rank)
+    return layer.replace(weights=weights, bias=layer.bias and layer.bias * c)
+
+
+@FUSE.rule
+def padding_into_convolution(op: Conv) -> Value | None:
+    pad = op.x
+    if not isinstance(pad, Pad) or scalar(pad.fill) != 0 or {0, pad.rank - 1} & set(pad.axes):
+        return None
+    amounts = pad.amounts[1:-1]
+    before = tuple(own + more for own, (more, _) in zip(op.before, amounts, strict=True))
+    after = tuple(own + more for own, (_, more) in zip(op.after, amounts, strict=True))
+    return op.replace(x=pad.x, before=before, after=after)
+
+
+@FUSE.rule
+def flatten_order_into_weights(op: Dense) -> Value | None:
+    """A dense layer can read a flattened image in whatever order the image already has."""
+    match op:
+        case Dense(Reshape(Transpose(x, perm) as turned) as flat, Const() as weights):
+            for kept in range(len(perm)):
+                tail = turned.shape[kept:]
+                is_inside = perm[:kept] == tuple(range(kept)) and product(tail) == flat.shape[-1]
+                if is_inside and is_static(tail):
+                    order = (0, *(axis + 1 - kept for axis in inverse(perm)[kept:]))
+                    moved = transpose(reshape(weights, (weights.shape[0], *tail)), order)
+                    return op.replace(
+                        x=reshape(x, flat.shape), weights=reshape(moved, weights.shape)
+                    )
+    return None
+
+
+@FUSE.rule
+def transpose_into_product(op: MatMul) -> Value | None:
+    match op.b:
+        case Transpose(x, (*batch, row, column)) if (
+            batch == list(range(len(batch))) and row > column
+        ):
+            return MatMul(op.a, x, not op.transposed_b)
+    return None

@@ -1,0 +1,91 @@
+"""Move the channels of chosen inputs and outputs to the last axis."""
+
+from collections.abc import Collection
+
+from tflconv.ir.build import channels_first, channels_last
+from tflconv.ir.diagnostics import bad_option, suggestion
+from tflconv.ir.function import Function, Module, Signature
+from tflconv.ir.node import Axes, Param, Value
+from tflconv.ir.ops.axiswise import AxisWise, inverse
+from tflconv.ir.ops.linear import Conv, ConvTranspose
+from tflconv.ir.ops.movement import Transpose
+from tflconv.ir.ops.windows import Pool, ResizeBilinear, Upsample
+
+AUTO = "auto"
+_IMAGE_OPS = Pool | ResizeBilinear | Upsample
+
+
+def move_channels_last(module: Module, names: Collection[str]) -> tuple[Module, set[str]]:
+    """The new module, and the names of the tensors that changed."""
+    if not names:
+        return module, set()
+    known = dict.fromkeys(name for s in module.signatures.values() for name in _tensors(s))
+    for name in names:
+        if name not in known and name != AUTO:
+            cause = f"--channels-last: the model has no input or output named '{name}'"
+            raise bad_option(cause, suggestion(name, known))
+    chosen = {
+        name for signature in module.signatures.values() for name in _chosen(signature, names)
+    }
+    return Module({key: _moved(s, chosen) for key, s in module.signatures.items()}), chosen
+
+
+def _tensors(signature: Signature) -> dict[str, Value]:
+    outputs = zip(signature.output_names, signature.function.results, strict=True)
+    return {**{param.name: param for param in signature.function.params}, **dict(outputs)}
+
+
+def _chosen(signature: Signature, names: Collection[str]) -> set[str]:
+    tensors = _tensors(signature)
+    chosen = {name for name in names if name in tensors}
+    for name in sorted(chosen):
+        if tensors[name].rank < 3:
+            cause = f"--channels-last: '{name}' is {tensors[name].type}, which is no image"
+            raise bad_option(cause, "name tensors with batch, channel and spatial axes")
+    if AUTO in names and AUTO not in tensors:
+        images = _channel_axes(signature.function)
+        chosen.update(name for name, x in tensors.items() if images.get(x) == 1)
+    return chosen
+
+
+def _moved(signature: Signature, chosen: set[str]) -> Signature:
+    function = signature.function
+
+    def turned(param: Param) -> Param:
+        batch, channels, *spatial = param.shape
+        return Param(param.type._replace(shape=(batch, *spatial, channels)), param.name)
+
+    params = {param: turned(param) for param in function.params if param.name in chosen}
+    new = function.copy({old: channels_first(param) for old, param in params.items()})
+    outputs = zip(signature.output_names, function.results, strict=True)
+    results = [channels_last(new[x]) if name in chosen else new[x] for name, x in outputs]
+    new_params = [params.get(param, param) for param in function.params]
+    return signature._replace(function=function.derive(new.__getitem__, new_params, results))
+
+
+def _channel_axes(function: Function) -> dict[Value, int]:
+    """Where the channels are in each tensor that meets a 2-D convolution with its axes intact."""
+    convolutions = [
+        n for n in function.nodes if isinstance(n, Conv | ConvTranspose) and n.rank == 4
+    ]
+    leaving: dict[Value, int] = dict.fromkeys(convolutions, 3)
+    entering: dict[Value, int] = {conv.x: 3 for conv in convolutions}
+    for node in function.nodes:
+        for x, axes in _intact_operands(node):
+            if x in leaving:
+                leaving.setdefault(node, inverse(axes)[leaving[x]])
+    for node in reversed(function.nodes):
+        for x, axes in _intact_operands(node) if node in entering else ():
+            entering.setdefault(x, axes[entering[node]])
+    return entering | leaving
+
+
+def _intact_operands(node: Value) -> list[tuple[Value, Axes]]:
+    """Operands that have the same four axes as `node`, and which of them each of its axes is."""
+    if node.rank != 4:
+        return []
+    if isinstance(node, Transpose):
+        return [(node.x, node.perm)]
+    if isinstance(node, AxisWise):
+        return [(x, (0, 1, 2, 3)) for x in node.aligned if x.rank == 4]
+    return [(node.x, (0, 1, 2, 3))] if isinstance(node, _IMAGE_OPS) else []

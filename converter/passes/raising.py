@@ -1,0 +1,172 @@
+"""Recognize functions that exporters spell out, and that have a kernel of their own.
+
+Exporters group the factors of a product in every possible way, so the patterns look at a product
+as a coefficient and a list of factors, and at a sum as a polynomial.
+"""
+
+import math
+from collections.abc import Callable
+
+from tflconv.ir.build import on_axis
+from tflconv.ir.constants import scalar
+from tflconv.ir.node import Value
+from tflconv.ir.ops.elementwise import (
+    Add,
+    Clamp,
+    Div,
+    Erf,
+    Exp,
+    Gelu,
+    HardSwish,
+    LeakyRelu,
+    Less,
+    LessEqual,
+    Maximum,
+    Mul,
+    Neg,
+    Select,
+    Sigmoid,
+    Sub,
+    Tanh,
+)
+from tflconv.ir.ops.reduction import ReduceMax, Softmax, Sum
+from tflconv.ir.rewrite import Rules, used_once
+
+RAISE = Rules()
+
+#: The coefficient of each power of one value.
+Polynomial = dict[int, float]
+_DEPTH = 6
+
+
+def _number(x: Value) -> float | None:
+    return scalar(x) if x.rank == 0 else None
+
+
+def _close(found: float, wanted: float) -> bool:
+    """Constants arrive rounded, to float32 or to a few digits in the model's source code."""
+    return math.isclose(found, wanted, rel_tol=2e-5)
+
+
+def _factors(x: Value, depth: int = _DEPTH, is_root: bool = True) -> tuple[float, list[Value]]:
+    """`x` as a coefficient times factors."""
+    if (number := _number(x)) is not None:
+        return number, []
+    if depth and (is_root or used_once(x)):
+        match x:
+            case Mul(a, b):
+                (c, left), (d, right) = _factors(a, depth - 1, False), _factors(b, depth - 1, False)
+                return c * d, left + right
+            case Div(a, b) if divisor := _number(b):
+                c, factors = _factors(a, depth - 1, False)
+                return c / divisor, factors
+    return 1, [x]
+
+
+def _polynomial(y: Value, x: Value, depth: int = _DEPTH) -> Polynomial | None:
+    """`y` as a polynomial in `x`, if it is one."""
+    if y is x:
+        return {1: 1}
+    if (number := _number(y)) is not None:
+        return {0: number}
+    if not depth or not isinstance(y, Add | Sub | Mul | Div | Neg):
+        return None
+    parts = [p for z in y.operands if (p := _polynomial(z, x, depth - 1)) is not None]
+    if len(parts) < len(y.operands):
+        return None
+    left, right = parts[0], parts[-1]
+    if isinstance(y, Neg):
+        terms = [(power, -c) for power, c in left.items()]
+    elif isinstance(y, Mul):
+        terms = [(p + q, c * d) for p, c in left.items() for q, d in right.items()]
+    elif isinstance(y, Div):
+        if set(right) != {0} or not right[0]:
+            return None
+        terms = [(power, c / right[0]) for power, c in left.items()]
+    else:
+        sign = -1 if isinstance(y, Sub) else 1
+        terms = [*left.items(), *((power, sign * c) for power, c in right.items())]
+    total: Polynomial = {}
+    for power, c in terms:
+        total[power] = total.get(power, 0) + c
+    return total
+
+
+def _is(y: Value, x: Value, wanted: Polynomial) -> bool:
+    found = _polynomial(y, x) or {}
+    return found.keys() == wanted.keys() and all(_close(found[p], wanted[p]) for p in wanted)
+
+
+def _gate(gate: Value, x: Value) -> tuple[Callable[[Value], Value], float] | None:
+    """An activation `f` and a number `c` such that `x * gate` is `c * f(x)`."""
+    match gate:
+        case Clamp(y, 0, top) if 0 < top < math.inf and _is(y, x, {1: top / 6, 0: top / 2}):
+            return HardSwish, top
+        case Add(term, offset) if half := _number(offset):
+            root = math.sqrt(2 / math.pi)
+            match _factors(term):
+                case c, [Erf(y)] if _close(c, half) and _is(y, x, {1: math.sqrt(0.5)}):
+                    return Gelu, 2 * half
+                case c, [Tanh(y)] if _close(c, half) and _is(y, x, {1: root, 3: 0.044715 * root}):
+                    return lambda x: Gelu(x, approximate=True), 2 * half
+    return None
+
+
+def _scaled(x: Value, coefficient: float) -> Value:
+    return x if _close(coefficient, 1) else x * coefficient
+
+
+@RAISE.rule
+def gated_activation(op: Mul) -> Value | None:
+    """GELU and hard-swish are `x` times a gate of `x`."""
+    if not op.dtype.is_float:
+        return None
+    coefficient, factors = _factors(op)
+    for gate in factors:
+        for x in factors:
+            if x is not gate and (found := _gate(gate, x)):
+                factors.remove(gate)
+                factors.remove(x)
+                result = _scaled(found[0](x), coefficient * found[1])
+                for factor in factors:
+                    result = result * factor
+                return result
+    return None
+
+
+@RAISE.rule
+def scale_of_activation(op: Mul | Div) -> Value | None:
+    """What is left of `x * gate / 6` when the product was raised before the division was seen."""
+    if isinstance(op.a, Mul) and op.dtype.is_float:
+        match _factors(op):
+            case coefficient, [HardSwish() | Gelu() as activation]:
+                return _scaled(activation, coefficient)
+    return None
+
+
+@RAISE.rule
+def logistic_and_softmax(op: Div) -> Value | None:
+    match op:
+        case Div(one, Add(Exp(Neg(x)), other)) if _number(one) == _number(other) == 1:
+            return Sigmoid(x)
+        case Div(Exp(shifted) as powers, Sum(summed, (axis,))) if summed is powers:
+            match shifted:
+                case Sub(x, ReduceMax(y, (same,))) if y is x and same == axis:
+                    shifted = x
+            return on_axis(shifted, axis, Softmax)
+    return None
+
+
+@RAISE.rule
+def leaky_relu(op: Maximum | Select) -> Value | None:
+    if not op.dtype.is_float:
+        return None
+    match op:
+        case Maximum(x, Mul(y, c)) | Maximum(Mul(y, c), x) if y is x:
+            slope = _number(c)
+            return LeakyRelu(x, slope) if slope is not None and 0 < slope < 1 else None
+        case Select(Less(zero, z) | LessEqual(zero, z), x, Mul(y, c)) | Select(
+            Less(z, zero) | LessEqual(z, zero), Mul(y, c), x
+        ) if x is y is z and _number(zero) == 0 and (slope := _number(c)) is not None:
+            return LeakyRelu(x, slope)
+    return None

@@ -1,0 +1,1 @@
+"""Tools for people, built on the converter."""

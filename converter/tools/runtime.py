@@ -1,0 +1,84 @@
+"""LiteRT and ONNX Runtime, at arm's length in a child process."""
+
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from tflconv.ir.types import Array
+from tflconv.tools.channel import Message, receive, send
+
+_PACKAGES = {"ai_edge_litert": "ai-edge-litert", "onnxruntime": "onnxruntime"}
+
+
+class RunError(Exception):
+    """A runtime is not installed, or failed to load or run a model."""
+
+
+def require(*modules: str) -> None:
+    if missing := " ".join(_PACKAGES[module] for module in modules if not find_spec(module)):
+        raise RunError(
+            f"running a model needs packages that are not installed: pip install {missing}"
+        )
+
+
+class Runtime:
+    """Holds one model at a time."""
+
+    def __init__(self) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        # With -P, no file in the user's folder can stand in for a module.
+        command = [sys.executable, "-P", "-m", "tflconv.tools.worker"]
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log)
+        self.close = weakref.finalize(self, _stop, self._process, self._log)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def load_litert(self, path: Path, xnnpack: bool = True) -> None:
+        require("ai_edge_litert")
+        self._ask({"load": "litert", "path": str(path), "xnnpack": xnnpack})
+
+    def load_onnx(self, path: Path | None, data: memoryview) -> None:
+        require("onnxruntime")
+        contents = [] if path else [np.frombuffer(data, np.uint8)]
+        self._ask({"load": "onnx", "path": path and str(path)}, contents)
+
+    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+        return self._ask({"names": list(feeds)}, list(feeds.values()))
+
+    def _ask(self, request: Message, arrays: Sequence[Array] = ()) -> list[Array]:
+        assert self._process.stdin is not None
+        try:
+            send(self._process.stdin, request, arrays)
+            reply, outputs = receive(self._process.stdout)
+        except (EOFError, OSError):
+            status = self._process.wait()
+            self._log.seek(0)
+            said = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+            raise RunError(
+                ": ".join([f"the runtime crashed with status {status}", *said])
+            ) from None
+        except BaseException:
+            self.close()  # interrupted in mid-message, the pipe is of no more use
+            raise
+        if "error" in reply:
+            raise RunError(reply["error"])
+        return outputs
+
+
+def _stop(process: "subprocess.Popen[bytes]", log: IO[bytes]) -> None:
+    process.kill()
+    process.wait()
+    for file in filter(None, (process.stdin, process.stdout, log)):
+        with suppress(OSError):
+            file.close()

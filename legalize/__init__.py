@@ -1,0 +1,1 @@
+"""From core ops to the ops that LiteRT has kernels for."""

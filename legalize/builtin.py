@@ -1,0 +1,35 @@
+"""The second vocabulary: TFL ops, each of which is one operator in the file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from tflconv.ir.node import Const, Param, Result, Types, Value
+from tflconv.ir.ops.control import If, While
+from tflconv.ir.types import Attributes, Type
+
+
+class Builtin(Value):
+    """`code` is a key of the kernel table, and `options` are the fields of its options table."""
+
+    code: str
+    inputs: tuple[Value | None, ...]
+    declared: Types
+    options: Attributes
+    foldable = False
+
+    def infer(self) -> Types:
+        return self.declared
+
+
+def builtin(
+    code: str, inputs: Iterable[Value | None], result: Type | Types, **options: Any
+) -> Builtin:
+    declared = (result,) if isinstance(result, Type) else result
+    return Builtin(code, tuple(inputs), declared, Attributes(options))
+
+
+def is_tfl(op: Value) -> bool:
+    """Whether the exporter can write `op`."""
+    return isinstance(op, Builtin | If | While | Const | Param | Result)

@@ -1,0 +1,102 @@
+"""Bring each op to a dtype that its kernel has.
+
+In order of preference: a wider dtype that is exact, a formula in other ops, and a narrower dtype
+with a warning.
+"""
+
+from __future__ import annotations
+
+from tflconv.ir.build import cast
+from tflconv.ir.diagnostics import Unsupported, warn
+from tflconv.ir.node import Bundle, Const, Param, Result, Sizes, Value, bundle
+from tflconv.ir.ops.control import Region
+from tflconv.ir.ops.elementwise import Bitcast, Cast, Maximum, Minimum, Select
+from tflconv.ir.ops.indexing import Gather
+from tflconv.ir.ops.reduction import ArgExtreme, ReduceMax, ReduceMin
+from tflconv.ir.ops.windows import MaxPool, Upsample
+from tflconv.ir.rewrite import Rules
+from tflconv.ir.types import DType, f32, f64, i8, i32, i64, u32, u64
+from tflconv.legalize.formulas import FORMULAS
+from tflconv.legalize.select import data_dtype, data_fields, kernel_of
+from tflconv.passes.tidy import holds
+
+DTYPES = Rules()
+
+#: Ops whose results are elements of their operands, or positions of them.
+_PICKING = (
+    Select | Gather | Maximum | Minimum | ReduceMax | ReduceMin | ArgExtreme | MaxPool | Upsample
+)
+
+
+class Restore(Cast):
+    """Back to the source's dtype after a wider kernel. The next such kernel can skip it."""
+
+
+def _picks(op: Value) -> bool:
+    return op.moves_only or isinstance(op, _PICKING)
+
+
+def _widened(x: Value, dtype: DType) -> Value:
+    return x.x if isinstance(x, Restore) and x.x.dtype is dtype else cast(x, dtype)
+
+
+def _computed_in(op: Value, dtype: DType) -> Value:
+    narrow = data_dtype(op)
+
+    def convert(x: Value) -> Value:
+        return _widened(x, dtype) if x.dtype is narrow else x
+
+    changes = {
+        name: convert(field) if isinstance(field, Value) else tuple(map(convert, field))
+        for name, field in data_fields(op).items()
+    }
+    # Integer arithmetic must wrap at each step; floats may keep their extra precision.
+    back = Restore if narrow.is_float or _picks(op) else Cast
+    pairs = zip(op.replace(**changes).results, op.types, strict=True)
+    return bundle([x if x.dtype is old.dtype else back(x, old.dtype) for x, old in pairs])
+
+
+@DTYPES.rule
+def index_dtype(op: Value) -> Value | None:
+    indices = op.fields_of_role("operand").get("indices")
+    if indices is None or indices.dtype in (i32, i64):
+        return None
+    return op.replace(indices=cast(indices, i64 if indices.dtype in (u32, u64) else i32))
+
+
+@DTYPES.rule
+def stay_wide(op: Value) -> Value | None:
+    """Data that is on its way from one wide kernel to another moves in the wide dtype."""
+    if not _picks(op):
+        return None
+    data = [x for x in op.operands if x.dtype is data_dtype(op) and not isinstance(x, Const)]
+    wide = {x.x.dtype if isinstance(x, Restore) else None for x in data}
+    dtype = wide.pop() if len(wide) == 1 else None
+    if dtype is None or not holds(dtype, data_dtype(op)):
+        return None
+    return _computed_in(op, dtype)
+
+
+@DTYPES.rule
+def kernel_dtype(op: Value) -> Value | None:
+    if isinstance(op, Const | Param | Result | Sizes | Region | Bundle):
+        return None
+    dtype, kernel = data_dtype(op), kernel_of(op)
+    available = kernel.dtypes if kernel else ()
+    if dtype in available and not (isinstance(op, Cast) and op.to not in available):
+        return None
+    for wide in (i8, i32, i64, f32):
+        # A float holds small integers exactly, but not their sums or quotients.
+        is_exact = holds(wide, dtype) and (wide.is_float == dtype.is_float or _picks(op))
+        if wide in available and is_exact and not isinstance(op, Cast | Bitcast):
+            return _computed_in(op, wide)
+    if (formula := FORMULAS.apply(op)) is not None:
+        return formula
+    for wide, narrow in ((f64, f32), (i64, i32)):
+        if dtype is wide and narrow in available:
+            warn(f"LiteRT lacks {wide} kernels that the model needs; they compute in {narrow}")
+            return _computed_in(op, narrow)
+    raise Unsupported(
+        f"LiteRT cannot compute {type(op).__name__} on {dtype}",
+        "cast its operands to float32 or int32 in the model",
+    )

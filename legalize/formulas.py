@@ -1,0 +1,224 @@
+"""Ops in terms of other ops, for when there is no kernel, or none for the dtype."""
+
+from tflconv.ir.build import (
+    cast,
+    clip,
+    equal,
+    maximum,
+    not_equal,
+    reduce,
+    total,
+    transpose,
+    unsqueeze,
+    where,
+)
+from tflconv.ir.constants import const, constant, scalar
+from tflconv.ir.dims import MAX_SIZE
+from tflconv.ir.node import SMALL, Sizes, Value
+from tflconv.ir.ops.elementwise import (
+    Abs,
+    Add,
+    Bitcast,
+    Cast,
+    Div,
+    Equal,
+    Erf,
+    FloorDiv,
+    FloorMod,
+    Less,
+    LessEqual,
+    Maximum,
+    Minimum,
+    Mul,
+    Neg,
+    Not,
+    NotEqual,
+    Pow,
+    Round,
+    Select,
+    Sign,
+    Sub,
+    Tanh,
+    as_value,
+)
+from tflconv.ir.ops.indexing import Gather
+from tflconv.ir.ops.linear import MatMul
+from tflconv.ir.ops.reduction import ArgExtreme, ArgMax, CumSum, Prod, ReduceMax, ReduceMin, Sum
+from tflconv.ir.rewrite import Rules
+from tflconv.ir.types import f32, f64, i32, i64, u64
+from tflconv.passes.tidy import holds
+
+FORMULAS = Rules()
+
+#: erf(x) is tanh of an odd polynomial with these coefficients, a minimax fit on [0, 4].
+_ERF = (
+    1.12837927,
+    0.102769055,
+    -1.91827035e-4,
+    -6.19789477e-4,
+    8.76398327e-5,
+    -5.66902229e-6,
+    1.41893397e-7,
+)
+_SIGN_BIT = -(2**63)
+
+
+@FORMULAS.rule
+def erf(op: Erf) -> Value:
+    x = clip(op.x, -4, 4)
+    square, series = x * x, as_value(_ERF[-1], op.dtype)
+    for coefficient in reversed(_ERF[:-1]):
+        series = series * square + coefficient
+    return Tanh(x * series)
+
+
+# ---- Integers ------------------------------------------------------------------------------
+
+
+@FORMULAS.rule
+def integer_unary(op: Abs | Sign | Not) -> Value | None:
+    x = op.x
+    if not x.dtype.is_integer:
+        return None
+    if isinstance(op, Abs):
+        return x if x.dtype.kind == "u" else maximum(x, -x)
+    if isinstance(op, Sign):
+        return cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
+    return const(-1, x.dtype) - x
+
+
+@FORMULAS.rule
+def integer_power(op: Pow) -> Value | None:
+    """By squaring. Past 63, only the exponent's parity can matter to a result that fits."""
+    if not op.dtype.is_integer:
+        return None
+    base, exponent = op.a, op.b
+    steps = exponent if op.dtype.kind == "u" else Abs(exponent)
+    steps = cast(where(steps < 64, steps, steps % 2 + 62), i32)
+    known = constant(steps)
+    result = as_value(1, op.dtype)
+    square = base
+    for bit in range(6 if known is None else max(int(known.max()).bit_length(), 1)):
+        result = where(equal(steps // 2**bit % 2, 1), result * square, result)
+        square = square * square
+    if op.dtype.kind == "u" or (scalar(exponent) or -1) > 0:
+        return result
+    return where((exponent < 0) & not_equal(Abs(base), 1), 0, result)
+
+
+def _fits_int32(x: Value) -> bool:
+    if isinstance(x, Cast):
+        return holds(i32, x.x.dtype)
+    if x.is_constant and x.known is not None and x.known.size <= SMALL:
+        return bool((abs(x.known.astype(float)) <= MAX_SIZE).all())
+    return isinstance(x, Sizes) and all(
+        not isinstance(n, int) or abs(n) <= MAX_SIZE for n in x.dims
+    )
+
+
+@FORMULAS.rule
+def wide_division(op: Div | FloorDiv) -> Value | None:
+    """int64 has a remainder but no quotient. Each float estimate gives 19 more bits of it."""
+    a, b = op.a, op.b
+    if op.dtype.kind == "u" and op.dtype is not u64:
+        return cast(cast(a, i64) // cast(b, i64), op.dtype)
+    if op.dtype is not i64:
+        return None
+    if _fits_int32(a) and _fits_int32(b):
+        return cast(type(op)(cast(a, i32), cast(b, i32)), i64)
+    remainder = a % b
+    rounded_down = not_equal(remainder, 0) & not_equal(a < 0, b < 0)
+    left = a - where(rounded_down, remainder - b, remainder)
+    # Slightly short, so that no estimate overflows.
+    inverse = (1 - 2**-20) / cast(b, f32)
+    quotient = None
+    for _ in range(4):
+        step = cast(Round(cast(left, f32) * inverse), i64)
+        left, quotient = left - step * b, quotient + step if quotient else step
+    assert quotient is not None
+    return quotient if isinstance(op, Div) else quotient - cast(rounded_down, i64)
+
+
+@FORMULAS.rule
+def wide_arg_extreme(op: ArgExtreme) -> Value | None:
+    if not op.x.dtype.is_integer:
+        return None
+    best = reduce(ReduceMax if isinstance(op, ArgMax) else ReduceMin, op.x, [op.axis])
+    return ArgMax(cast(equal(op.x, best), i32), op.axis)
+
+
+@FORMULAS.rule
+def integer_product(op: MatMul) -> Value | None:
+    if not op.dtype.is_integer:
+        return None
+    swapped = (*range(op.b.rank - 2), op.b.rank - 1, op.b.rank - 2)
+    columns = op.b if op.transposed_b else transpose(op.b, swapped)
+    return total(unsqueeze(op.a, -2) * unsqueeze(columns, -3), [-1], keepdims=False)
+
+
+# ---- uint64, which only BITCAST and RESHAPE know ---------------------------------------------
+
+
+def _signed(x: Value) -> Value:
+    return x.x if isinstance(x, Bitcast) and x.x.dtype is i64 else Bitcast(x, i64)
+
+
+def _halved(bits: Value) -> Value:
+    """A logical shift right by one."""
+    return bits // 2 + cast(bits < 0, i64) * _SIGN_BIT
+
+
+@FORMULAS.rule
+def unsigned_cast(op: Cast) -> Value | None:
+    x, to = op.x, op.to
+    if to is u64 and x.dtype.is_float:
+        x = cast(x, f32) if x.dtype.bits < 32 else x
+        return Bitcast(where(x < 2.0**63, cast(x, i64), cast(x - 2.0**63, i64) + _SIGN_BIT), u64)
+    if to is u64:
+        return Bitcast(cast(x, i64), u64)
+    if x.dtype is not u64:
+        return None
+    bits = _signed(x)
+    if to.is_float:
+        return where(bits < 0, cast(_halved(bits), to) * 2, cast(bits, to))
+    return cast(bits, to)
+
+
+@FORMULAS.rule
+def unsigned_division(op: Div | FloorDiv | FloorMod) -> Value | None:
+    """Divide half of the dividend as a signed number, double that, and correct the last bit."""
+    if op.dtype is not u64:
+        return None
+    if isinstance(op, FloorMod):
+        return op.a - op.a // op.b * op.b
+    divisor = _signed(op.b)
+    estimate = Bitcast(where(divisor < 0, 0, _halved(_signed(op.a)) // divisor * 2), u64)
+    return estimate + cast(op.b <= op.a - estimate * op.b, u64)
+
+
+_SAME_ON_BITS = Add | Sub | Mul | Neg | Equal | NotEqual | Select | Gather | Sum | Prod | CumSum
+_ORDERED = Less | LessEqual | Maximum | Minimum | ReduceMax | ReduceMin
+
+
+@FORMULAS.rule
+def unsigned_as_signed(op: Value) -> Value | None:
+    """Two's complement arithmetic is the same, and so is order once the sign bit is flipped."""
+    is_ordered = isinstance(op, _ORDERED)
+    if not (is_ordered or op.moves_only or isinstance(op, _SAME_ON_BITS)):
+        return None
+    if all(x.dtype is not u64 for x in op.operands):
+        return None
+
+    def flipped(x: Value) -> Value:
+        return x + _SIGN_BIT if is_ordered else x
+
+    result = op.with_operands(flipped(_signed(x)) if x.dtype is u64 else x for x in op.operands)
+    return Bitcast(flipped(result), u64) if op.dtype is u64 else result
+
+
+@FORMULAS.rule
+def moved_as_bits(op: Value) -> Value | None:
+    """float64 keeps all its digits through an op that only moves it."""
+    if op.dtype is not f64 or not (op.moves_only or isinstance(op, Select | Gather)):
+        return None
+    return Bitcast(op.with_operands(_signed(x) if x.dtype is f64 else x for x in op.operands), f64)

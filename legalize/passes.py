@@ -1,0 +1,33 @@
+"""The legalization passes, assembled from the rules of the other modules."""
+
+from tflconv.ir.function import Function
+from tflconv.ir.rewrite import Rules, rewrite
+from tflconv.legalize import select_elementwise, select_layers, select_movement
+from tflconv.legalize.activations import FUSE_ACTIVATIONS
+from tflconv.legalize.dtypes import DTYPES
+from tflconv.legalize.ranks import RANKS
+from tflconv.legalize.select import SELECT
+from tflconv.legalize.sizes import COMPUTE_SIZES, PASS_SIZES
+from tflconv.legalize.windows import WINDOWS
+from tflconv.passes.regions import PRUNE_REGIONS
+from tflconv.passes.tidy import TIDY
+
+#: Importing these fills SELECT.
+SELECTIONS = (select_elementwise, select_layers, select_movement)
+
+_LEGALIZE = Rules(TIDY, WINDOWS, DTYPES, RANKS)
+_SELECT = Rules(COMPUTE_SIZES, SELECT)
+_FUSE = Rules(FUSE_ACTIVATIONS, PRUNE_REGIONS)
+
+
+def legalize(function: Function) -> Function:
+    """Core ops that each have a kernel for their form, dtype and rank."""
+    return rewrite(function, _LEGALIZE)
+
+
+def select(function: Function) -> Function:
+    return rewrite(rewrite(function, PASS_SIZES, once=True), _SELECT, once=True)
+
+
+def fuse_kernels(function: Function) -> Function:
+    return rewrite(function, _FUSE, once=True)

@@ -1,0 +1,101 @@
+"""Bring each op within its kernel's rank, by merging axes or by splitting the op."""
+
+from itertools import groupby
+
+from tflconv.ir.build import (
+    broadcast_to,
+    broadcast_together,
+    move_axis,
+    reshape,
+    transpose,
+    with_rank,
+)
+from tflconv.ir.dims import product
+from tflconv.ir.node import Value
+from tflconv.ir.ops.axiswise import AxisWise
+from tflconv.ir.ops.elementwise import Elementwise
+from tflconv.ir.ops.linear import MatMul
+from tflconv.ir.ops.movement import Transpose
+from tflconv.ir.rewrite import Rules
+from tflconv.legalize.select import kernel_of
+
+RANKS = Rules()
+
+
+def _limit(op: Value) -> int | None:
+    """The rank that `op` must come down to, if it is above it."""
+    if op.rank <= 4 or (kernel := kernel_of(op)) is None or kernel.max_rank is None:
+        return None
+    return kernel.max_rank if op.rank > kernel.max_rank else None
+
+
+def _merged(x: Value, groups: list[list[int]]) -> Value:
+    return reshape(x, (product(x.shape[axis] for axis in group) for group in groups))
+
+
+def _alike_axes(op: AxisWise) -> list[list[int]]:
+    """Runs of axes that `op` treats alike; axes of size 1 throughout join whichever is next."""
+    named = op.named_axes
+
+    def treatment(axis: int) -> object:
+        sizes = [x.shape[axis] for x in op.aligned]
+        may_stretch = isinstance(op, Elementwise) and len(set(sizes) - {1}) > 1
+        return axis if axis in named or may_stretch else tuple(size == 1 for size in sizes)
+
+    axes = [a for a in range(op.rank) if a in named or op.shape[a] != 1]
+    return [list(group) for _, group in groupby(axes, treatment)] or [[0]]
+
+
+@RANKS.rule
+def merge_axes(op: AxisWise) -> Value | None:
+    if (limit := _limit(op)) is None:
+        return None
+    groups = _alike_axes(op)
+    if len(groups) <= limit:
+        new_axis = {axis: index for index, group in enumerate(groups) for axis in group}
+        return reshape(op.renumbered([_merged(x, groups) for x in op.aligned], new_axis), op.shape)
+    if isinstance(op, Elementwise):
+        return op.with_operands(broadcast_together(*op.operands))
+    # One axis at a time leaves three runs: before it, itself, and after it.
+    per_axis = {name: field for name, field in vars(op).items() if isinstance(field, tuple)}
+    result = op.operands[0]
+    for index in range(len(op.named_axes)):
+        parts = {name: per_axis[name][index : index + 1] for name in op.roles if name in per_axis}
+        result = op.replace(x=result, **parts)
+    return result
+
+
+@RANKS.rule
+def merge_transposed_axes(op: Transpose) -> Value | None:
+    if (limit := _limit(op)) is None:
+        return None
+    kept = [axis for axis in range(op.rank) if op.x.shape[axis] != 1]
+    order = [kept.index(axis) for axis in op.perm if axis in kept]
+    runs = [
+        [kept[a] for _, a in run] for _, run in groupby(enumerate(order), lambda p: p[1] - p[0])
+    ]
+    if len(runs) <= limit:
+        groups = sorted(runs)
+        return reshape(transpose(_merged(op.x, groups), map(groups.index, runs)), op.shape)
+    # Moving one axis is a transpose of four runs at most.
+    result, axes = op.x, list(range(op.rank))
+    for place, axis in enumerate(op.perm):
+        result = move_axis(result, axes.index(axis), place)
+        axes.remove(axis)
+        axes.insert(place, axis)
+    return result
+
+
+@RANKS.rule
+def merge_batch_axes(op: MatMul) -> Value | None:
+    if _limit(op) is None:
+        return None
+    batch = op.shape[:-2]
+
+    def stacked(x: Value) -> Value:
+        if product(x.shape[:-2]) == 1:
+            return reshape(x, x.shape[-2:])
+        full = broadcast_to(with_rank(x, op.rank), (*batch, *x.shape[-2:]))
+        return reshape(full, (product(batch), *x.shape[-2:]))
+
+    return reshape(op.replace(a=stacked(op.a), b=stacked(op.b)), op.shape)

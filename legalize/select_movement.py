@@ -1,0 +1,127 @@
+"""Kernels for ops that move or index elements."""
+
+from tflconv.ir.build import reshape
+from tflconv.ir.constants import const, scalar, size_value
+from tflconv.ir.dims import Dim
+from tflconv.ir.node import Value
+from tflconv.ir.ops.axiswise import resized
+from tflconv.ir.ops.control import Renamed
+from tflconv.ir.ops.indexing import Gather, Iota
+from tflconv.ir.ops.movement import (
+    Broadcast,
+    Concat,
+    MirrorPad,
+    Pad,
+    Padding,
+    Reshape,
+    Reverse,
+    Slice,
+    Tile,
+    Transpose,
+)
+from tflconv.ir.types import i32
+from tflconv.legalize.builtin import builtin
+from tflconv.legalize.select import emit, selects, vector
+
+
+@selects("RESHAPE")
+def reshape_kernel(op: Reshape) -> Value:
+    """One open size can be -1, which keeps the shape constant and the op inside XNNPACK."""
+    can_infer = sum(not isinstance(size, int) for size in op.to) == 1 and 0 not in op.to
+    to = (size if isinstance(size, int) or not can_infer else -1 for size in op.to)
+    return emit(op, op.x, vector(to))
+
+
+@selects("RESHAPE")
+def renamed(op: Renamed) -> Value:
+    return emit(op, op.x, vector(op.x.shape))
+
+
+@selects("TRANSPOSE")
+def transpose(op: Transpose) -> Value:
+    return emit(op, op.x, vector(op.perm))
+
+
+@selects("CONCATENATION")
+def concat(op: Concat) -> Value:
+    return emit(op, *op.parts, axis=op.axis)
+
+
+def _is_plain(op: Slice) -> bool:
+    """Whether SLICE will do. It has no strides, and no constant way to say "to the end"."""
+    return set(op.steps) == {1} and (op.type.is_static or _constant_bounds(op) is None)
+
+
+def _constant_bounds(op: Slice) -> list[tuple[int, int | None]] | None:
+    """Each axis's begin and end as Python would write them, if all are numbers."""
+
+    def number(position: Dim, size: Dim) -> int | None:
+        back = position - size
+        return position if isinstance(position, int) else back if isinstance(back, int) else None
+
+    bounds: list[tuple[int, int | None]] = [(0, None)] * op.rank
+    for axis, start, count, step in zip(op.axes, op.starts, op.sizes, op.steps, strict=True):
+        size, stop = op.x.shape[axis], start + (count - 1) * step + 1
+        begin, end = number(start, size), number(stop, size)
+        if begin is None or end is None or start == size:
+            return None
+        bounds[axis] = begin, None if stop == size else end
+    return bounds
+
+
+@selects(lambda op: "SLICE" if _is_plain(op) else "STRIDED_SLICE")
+def slice_kernel(op: Slice) -> Value:
+    starts = resized((0,) * op.rank, op.axes, op.starts)
+    if _is_plain(op):
+        sizes = (n if a in op.axes or isinstance(n, int) else -1 for a, n in enumerate(op.shape))
+        return emit(op, op.x, vector(starts), vector(sizes))
+    steps = resized((1,) * op.rank, op.axes, op.steps)
+    if (bounds := _constant_bounds(op)) is None:
+        ends = (
+            start + size * step for start, size, step in zip(starts, op.shape, steps, strict=True)
+        )
+        return emit(op, op.x, vector(starts), vector(ends), vector(steps))
+    begins, stops = vector(begin for begin, _ in bounds), vector(end or 0 for _, end in bounds)
+    to_the_end = sum(1 << axis for axis, (_, end) in enumerate(bounds) if end is None)
+    return emit(op, op.x, begins, stops, vector(steps), end_mask=to_the_end)
+
+
+def _amounts(op: Padding) -> Value:
+    return reshape(vector(amount for pair in op.amounts for amount in pair), (op.rank, 2))
+
+
+@selects("PADV2")
+def pad(op: Pad) -> Value:
+    if scalar(op.fill) == 0:
+        return builtin("PAD", [op.x, _amounts(op)], op.type)
+    return emit(op, op.x, _amounts(op), op.fill)
+
+
+@selects("MIRROR_PAD")
+def mirror_pad(op: MirrorPad) -> Value:
+    return emit(op, op.x, _amounts(op), mode="REFLECT")
+
+
+@selects("BROADCAST_TO")
+def broadcast(op: Broadcast) -> Value:
+    return emit(op, op.x, vector(op.shape))
+
+
+@selects("TILE")
+def tile(op: Tile) -> Value:
+    return emit(op, op.x, vector(resized((1,) * op.rank, op.axes, op.counts)))
+
+
+@selects("REVERSE_V2")
+def reverse(op: Reverse) -> Value:
+    return emit(op, op.x, vector([op.axis]))
+
+
+@selects("RANGE")
+def iota(op: Iota) -> Value:
+    return emit(op, const(0, i32), size_value(op.count), const(1, i32))
+
+
+@selects("GATHER")
+def gather(op: Gather) -> Value:
+    return emit(op, op.x, op.indices, axis=op.axis)

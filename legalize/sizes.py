@@ -1,0 +1,82 @@
+"""Compute symbolic sizes at run time, from the earliest tensors that have them."""
+
+from functools import reduce
+
+from tflconv.ir.build import cast, concat, equal, maximum, minimum, reshape, where
+from tflconv.ir.constants import const, sizes
+from tflconv.ir.dims import Atom, Dim, Symbol, Term, ordered_terms
+from tflconv.ir.function import Function, regions_of
+from tflconv.ir.node import Param, Sizes, Value
+from tflconv.ir.ops.control import Region
+from tflconv.ir.rewrite import Rules, size_source
+from tflconv.ir.types import DType, Type, i32
+from tflconv.legalize.builtin import builtin
+
+#: Before selection, in a sweep of its own, since regions are rewritten before the ops holding them.
+PASS_SIZES = Rules()
+COMPUTE_SIZES = Rules()
+
+
+@PASS_SIZES.rule
+def pass_sizes_into_regions(op: Region) -> Value | None:
+    """Every size from outside becomes a capture; those that no kernel needs are dropped later."""
+    if not op.symbols:
+        return None
+
+    def closed(region: Function) -> Function:
+        given = {symbol: Param(Type(i32, (1,))) for symbol in op.symbols}
+        return Function([*region.params, *given.values()], region.results, region.sources | given)
+
+    captures = (*op.captures, *(sizes([symbol.dim], i32) for symbol in op.symbols))
+    return op.replace(captures=captures, **{k: closed(f) for k, f in regions_of(op).items()})
+
+
+@COMPUTE_SIZES.rule
+def compute_sizes(op: Sizes) -> Value:
+    atoms: dict[Atom, Value] = {}
+    parts: list[Value] = []
+    for dim in op.dims:
+        part = _polynomial(dim, op.dtype, atoms)
+        if parts and part.is_constant and parts[-1].is_constant:
+            part = concat([parts.pop(), part], 0)
+        parts.append(part)
+    return reshape(concat(parts, 0), op.shape)
+
+
+def _polynomial(dim: Dim, dtype: DType, atoms: dict[Atom, Value]) -> Value:
+    total = None
+    for monomial, coefficient in ordered_terms(dim):
+        factors = [cast(_atom(atom, atoms), dtype) for atom in monomial]
+        if coefficient != 1 or not factors:
+            factors.append(const([coefficient], dtype))
+        term = reduce(lambda a, b: a * b, factors)
+        total = total + term if total else term
+    return total or const([0], dtype)
+
+
+def _atom(atom: Atom, atoms: dict[Atom, Value]) -> Value:
+    if atom not in atoms:
+        if isinstance(atom, Term):
+            args = (_polynomial(arg, i32, atoms) for arg in atom.args)
+            atoms[atom] = reduce(_FUNCTIONS[atom.kind], args)
+        else:
+            assert isinstance(atom, Symbol)
+            atoms[atom] = _read(atom)
+    return atoms[atom]
+
+
+def _read(symbol: Symbol) -> Value:
+    source = size_source(symbol)
+    if symbol.dim not in source.shape:
+        return source
+    axis = source.shape.index(symbol.dim)
+    shape = builtin("SHAPE", [source], Type(i32, (source.rank,)), out_type="INT32")
+    return shape[axis : axis + 1]
+
+
+_FUNCTIONS = {
+    "floordiv": lambda a, b: a // b,
+    "min": minimum,
+    "max": maximum,
+    "broadcast": lambda a, b: where(equal(a, 1), b, a),
+}

@@ -1,0 +1,118 @@
+"""Convolutions and pools as kernels have them: two spatial axes, and SAME padding or none."""
+
+from functools import reduce
+from typing import Any
+
+from tflconv.ir.build import full, maximum, narrow, pad, reshape, squeeze, unsqueeze
+from tflconv.ir.dims import product
+from tflconv.ir.node import Value
+from tflconv.ir.ops.elementwise import Clamp
+from tflconv.ir.ops.linear import Conv, ConvTranspose
+from tflconv.ir.ops.windows import AveragePool, MaxPool, Pool, Window, same_padding
+from tflconv.ir.rewrite import Rules
+
+WINDOWS = Rules()
+
+#: What each per-axis field holds for an axis that the op leaves alone.
+_NEUTRAL = {"strides": 1, "dilations": 1, "widths": 1, "before": 0, "after": 0}
+
+
+def _per_axis(op: Value) -> dict[str, tuple[Any, ...]]:
+    return {name: getattr(op, name) for name in _NEUTRAL if name in op.roles}
+
+
+def _padded(op: Window, fill: float = 0) -> Value:
+    return pad(op.x, range(1, op.rank - 1), op.before, op.after, fill)
+
+
+def _unpadded(op: Window, x: Value) -> Value:
+    none = (0,) * (op.rank - 2)
+    return op.replace(x=x, before=none, after=none)
+
+
+def _taps(op: Window, padded: Value, axis: int) -> list[Value]:
+    """What each position of the window sees along one spatial axis, as the window slides."""
+    stride, dilation, count = op.strides[axis - 1], op.dilations[axis - 1], op.shape[axis]
+    return [narrow(padded, axis, at * dilation, count, stride) for at in range(op.window[axis - 1])]
+
+
+@WINDOWS.rule
+def add_unit_height(op: Window | ConvTranspose) -> Value | None:
+    if op.rank != 3:
+        return None
+    changes: dict[str, Any] = {name: (_NEUTRAL[name], *v) for name, v in _per_axis(op).items()}
+    if isinstance(op, Conv | ConvTranspose):
+        changes["weights"] = unsqueeze(op.weights, 1)
+    return squeeze(op.replace(x=unsqueeze(op.x, 1), **changes), 1)
+
+
+@WINDOWS.rule
+def convolution_plane_by_plane(op: Conv) -> Value | None:
+    """A sum over the window's depth. Unlike CONV_3D it has groups, and delegates take it."""
+    if op.rank <= 4:
+        return None
+    rest = {name: field[1:] for name, field in _per_axis(op).items()}
+    planes: list[Value] = []
+    for at, tap in enumerate(_taps(op, pad(op.x, [1], op.before[:1], op.after[:1]), 1)):
+        x = reshape(tap, (product(tap.shape[:2]), *tap.shape[2:]))
+        bias = None if at else op.bias
+        planes.append(op.replace(x=x, weights=op.weights[:, at], bias=bias, **rest))
+    return reshape(reduce(lambda a, b: a + b, planes), op.shape)
+
+
+@WINDOWS.rule
+def pool_axis_by_axis(op: Pool) -> Value | None:
+    if op.rank <= 4:
+        return None
+    x = op.x
+    for axis in range(1, op.rank - 1):
+        line = reshape(x, (product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])))
+        pooled = op.replace(x=line, **{k: v[axis - 1 : axis] for k, v in _per_axis(op).items()})
+        x = reshape(pooled, (*op.shape[: axis + 1], *x.shape[axis + 1 :]))
+    return x
+
+
+@WINDOWS.rule
+def explicit_padding(op: Window) -> Value | None:
+    is_dilated_pool = isinstance(op, Pool) and set(op.dilations) != {1}
+    if not op.is_padded or (op.is_same_padded and not is_dilated_pool and not _is_wide(op)):
+        return None
+    if isinstance(op, MaxPool):
+        # Delegates take padding with zeros, which is as good as any after a ReLU.
+        is_rectified = isinstance(op.x, Clamp) and op.x.low >= 0
+        return _unpadded(op, _padded(op, 0 if is_rectified else op.dtype.limits[0]))
+    result = _unpadded(op, _padded(op))
+    if isinstance(op, AveragePool):
+        ones = op.replace(x=full((1, *op.x.shape[1:-1], 1), 1, op.dtype))
+        return result / _unpadded(ones, _padded(ones))
+    return result
+
+
+def _is_wide(op: Window) -> bool:
+    """Whether it pools integers that no pooling kernel holds exactly."""
+    return isinstance(op, Pool) and op.dtype.is_integer and op.dtype.bits > 16
+
+
+@WINDOWS.rule
+def pool_by_slices(op: Pool) -> Value | None:
+    if set(op.dilations) == {1} and set(op.widths) != {1} and not _is_wide(op):
+        return None
+    x = op.x
+    for axis in (1, 2):
+        x = reduce(maximum if isinstance(op, MaxPool) else lambda a, b: a + b, _taps(op, x, axis))
+    return x if isinstance(op, MaxPool) or set(op.widths) == {1} else x / product(op.widths)
+
+
+@WINDOWS.rule
+def transposed_convolution(op: ConvTranspose) -> Value | None:
+    spatial, cuts = range(1, op.rank - 1), list(zip(op.before, op.after, strict=True))
+    axes = list(zip(op.x.shape[1:3], op.shape[1:3], op.window, op.strides, cuts, strict=True))
+    if all(cut == (0, 0) for cut in cuts) or all(
+        new == old * stride and width >= stride and cut == same_padding(new, width, stride)
+        for old, new, width, stride, cut in axes
+    ):
+        return None
+    only_cuts = all(isinstance(n, int) and n >= 0 for cut in cuts for n in cut)
+    whole = op.replace(before=(0, 0), after=(0, 0), bias=op.bias if only_cuts else None)
+    result = pad(whole, spatial, (-n for n in op.before), (-n for n in op.after))
+    return result + op.bias if op.bias and not only_cuts else result
