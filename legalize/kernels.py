@@ -153,6 +153,9 @@ KERNELS = {
     "REVERSE_V2": Kernel(
         "ReverseV2Options", (*_MOVABLE, boolean), 8, "1:1.14 bool=2:2.2 int8=3:2.5"
     ),
+    "DYNAMIC_UPDATE_SLICE": Kernel(
+        "DynamicUpdateSliceOptions", (*_NUMBER, i8, boolean), None, "1:2.9 int16=4:2.20"
+    ),
     # Indices
     "RANGE": Kernel("RangeOptions", _NUMBER, None, "1:1.13 int64=2:2.14"),
     "GATHER": Kernel(

@@ -18,6 +18,7 @@ from tflconv.ir.ops.movement import (
     Slice,
     Tile,
     Transpose,
+    UpdateSlice,
 )
 from tflconv.ir.types import i32
 from tflconv.legalize.builtin import builtin
@@ -84,6 +85,11 @@ def slice_kernel(op: Slice) -> Value:
     begins, stops = vector(begin for begin, _ in bounds), vector(end or 0 for _, end in bounds)
     to_the_end = sum(1 << axis for axis, (_, end) in enumerate(bounds) if end is None)
     return emit(op, op.x, begins, stops, vector(steps), end_mask=to_the_end)
+
+
+@selects("DYNAMIC_UPDATE_SLICE")
+def update_slice(op: UpdateSlice) -> Value:
+    return emit(op, op.x, op.update, vector(op.offsets))
 
 
 def _amounts(op: Padding) -> Value:

@@ -29,7 +29,7 @@ def size_value(dim: Dim, dtype: DType = i32) -> Value:
 
 
 def evaluate(value: Value) -> Array:
-    """The contents of a constant value. Intermediate arrays live only as long as they are needed."""
+    """The contents of a constant value. Intermediate arrays live only while they are needed."""
     if value.known is not None:
         return value.known
 

@@ -17,7 +17,7 @@ class Function:
     """Parameters, results, and whatever lies between them; the rest is dead.
 
     Ops mention run-time sizes as symbols, not operands. `sources` says which value gives each
-    symbol, and so keeps that value alive and early. `free_symbols` come from the enclosing function.
+    symbol, and so keeps that value alive and early. `free_symbols` come from an enclosing function.
     """
 
     def __init__(

@@ -120,7 +120,11 @@ class Importer:
                 "this op is not supported",
                 "express it with supported ops when you export the model",
             )
-        lowering.check_attributes(node)
+        if unknown := lowering.unknown_attributes(node.attributes):
+            raise Unsupported(
+                f"its attribute {', '.join(map(repr, unknown))} is not supported",
+                "export the model with another opset",
+            )
         return lowering
 
     def _attribute(self, attribute: Any) -> Any:

@@ -6,17 +6,16 @@ name catches it, as a constant. A lowering may also ask for `opset`, and for `ou
 results the node has.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tflconv.ir.constants import const
-from tflconv.ir.diagnostics import Invalid, Unsupported
+from tflconv.ir.diagnostics import Invalid
 from tflconv.ir.node import Value
 from tflconv.ir.types import f32, i64
-from tflconv.onnx.proto import Node
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -31,15 +30,11 @@ class Lowering(NamedTuple):
     until: int
     limits: str
 
-    def check_attributes(self, node: Node) -> None:
+    def unknown_attributes(self, names: Iterable[str]) -> list[str]:
         code = self.function.__code__
         known = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        unknown = node.attributes.keys() - known - _IGNORED_ATTRIBUTES
-        if unknown and not code.co_flags & CO_VARKEYWORDS:
-            raise Unsupported(
-                f"its attribute {', '.join(map(repr, sorted(unknown)))} is not supported",
-                "export the model with another opset",
-            )
+        unknown = (name for name in names if name not in known and name not in _IGNORED_ATTRIBUTES)
+        return [] if code.co_flags & CO_VARKEYWORDS else sorted(unknown)
 
     def __call__(
         self, inputs: Sequence[Any], attributes: dict[str, Any], outputs: int, opset: int

@@ -114,6 +114,29 @@ class Slice(AxisWise):
         return x[tuple(index)]
 
 
+class UpdateSlice(AxisWise):
+    """`x` with `update` written over it, from `starts` on each of `axes`. It fits entirely."""
+
+    x: Value
+    update: Value
+    axes: Axes
+    starts: Dims
+    moves_only = True
+
+    def infer(self) -> Type:
+        require_same_dtype(self.x, self.update)
+        return self.x.type
+
+    @property
+    def offsets(self) -> Dims:
+        return resized((0,) * self.rank, self.axes, self.starts)
+
+    def evaluate(self, x: Array, update: Array) -> Array:
+        x, ranges = x.copy(), zip(static(self.offsets), update.shape, strict=True)
+        x[tuple(slice(start, start + size) for start, size in ranges)] = update
+        return x
+
+
 class Padding(AxisWise):
     """Adds elements `before` and `after` each of `axes`; no amount is negative."""
 

@@ -1,27 +1,7 @@
 """The lowerings, one module for each family. None mentions layout, rank limits or kernels."""
 
-from tflconv.onnx.ops import (
-    activations,
-    arithmetic,
-    convolution,
-    creation,
-    movement,
-    normalization,
-    pooling,
-    products,
-    reduction,
-    resize,
-)
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = [
-    "activations",
-    "arithmetic",
-    "convolution",
-    "creation",
-    "movement",
-    "normalization",
-    "pooling",
-    "products",
-    "reduction",
-    "resize",
-]
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

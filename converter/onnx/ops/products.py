@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from tflconv.ir.build import cast, matmul, transpose
+from tflconv.ir.build import cast, matmul, move_axis
 from tflconv.ir.node import Value
 from tflconv.ir.types import f32
 from tflconv.onnx.registry import lowers
@@ -26,6 +26,7 @@ def gemm(
     transB: int = 0,
     broadcast: int = 0,
 ) -> Value:
-    a, b = transpose(a, (1, 0) if transA else (0, 1)), transpose(b, (1, 0) if transB else (0, 1))
+    a = move_axis(a, -1, -2) if transA and a.rank > 1 else a
+    b = move_axis(b, -1, -2) if transB else b
     product = _scaled(matmul(a, b), alpha)
     return product + _scaled(c, beta) if c and beta else product

@@ -67,7 +67,7 @@ def _real(size: Dim) -> Value:
 
 
 @lowers("Resize", until=10)
-@lowers("Upsample")
+@lowers("Upsample", since=7)
 def resize_asymmetric(x: Value, scales: Value, *, mode: str = "nearest") -> Value:
     mode = "linear" if mode == "bilinear" else mode
     choice(mode, ("nearest", "linear"), "mode")
@@ -224,9 +224,9 @@ def _coordinates(s: _Stretch, sampling: str) -> Value:
         start, end = s.region
         spread = start * (old - 1) + index * (end - start) * (old - 1) / maximum(new - 1, 1)
         return where(new > 1, spread, (start + end) * (old - 1) / 2)
-    centred = (index + 0.5) / s.scale - 0.5
     if sampling == "half_pixel_symmetric":
-        return centred + old / 2 * (1 - new / (s.scale * old))
+        return (old - 1) / 2 + (index + 0.5 - new / 2) / s.scale
+    centred = (index + 0.5) / s.scale - 0.5
     return where(new > 1, centred, 0) if sampling == "pytorch_half_pixel" else centred
 
 
