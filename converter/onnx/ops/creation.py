@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from tflconv.ir.build import broadcast_to, cast, dims_of, iota, maximum, reshape, size_of
-from tflconv.ir.constants import const, scalar, sizes
+from tflconv.ir.constants import const, scalar, size_value, sizes
 from tflconv.ir.diagnostics import Invalid, Unsupported
 from tflconv.ir.dims import Dim, ceil_div, dim_max
 from tflconv.ir.node import Value
@@ -35,6 +35,11 @@ def constant_of_shape(shape: Value, *, value: Value | None = None) -> Value:
 @lowers("Shape")
 def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
     return sizes(x.shape[start:end])
+
+
+@lowers("Size")
+def element_count(x: Value) -> Value:
+    return size_value(x.type.size, i64)
 
 
 @lowers("Range")

@@ -3,26 +3,40 @@
 from tflconv.ir.build import (
     as_matrix,
     broadcast_to,
+    cast,
+    clip,
     concat,
     dims_of,
+    equal,
+    from_start,
+    full,
     integers,
     iota,
+    minimum,
     narrow,
+    pad,
     reshape,
+    size_of,
     split,
+    squeeze,
     take,
+    total,
     transpose,
     unsqueeze,
+    where,
 )
-from tflconv.ir.diagnostics import Invalid
+from tflconv.ir.constants import size_value, sizes
+from tflconv.ir.diagnostics import Invalid, Unsupported
 from tflconv.ir.dims import (
     MAX_SIZE,
     Dim,
+    Dims,
     at_most,
     ceil_div,
     differ,
     dim_clip,
     dim_max,
+    dim_min,
     is_equal,
     is_less,
     product,
@@ -31,8 +45,10 @@ from tflconv.ir.dims import (
 from tflconv.ir.node import Value, normal_axes, normal_axis
 from tflconv.ir.ops.elementwise import broadcast_shapes
 from tflconv.ir.ops.indexing import Gather
-from tflconv.ir.ops.movement import Reverse
-from tflconv.onnx.registry import lowers
+from tflconv.ir.ops.movement import MirrorPad, Reverse, Tile
+from tflconv.ir.ops.reduction import CumSum
+from tflconv.ir.types import i32, i64
+from tflconv.onnx.registry import choice, lowers
 
 
 def _is_code(size: Dim) -> bool:
@@ -60,9 +76,54 @@ def flatten_to_matrix(x: Value, *, axis: int = 1) -> Value:
     return as_matrix(x, axis if axis == x.rank else normal_axis(axis, x.rank))
 
 
+def _positions(axes: Value, rank: int) -> Value:
+    """Run-time `axes`, as an int32 vector that counts from the start."""
+    return reshape(from_start(cast(axes, i32), rank), (len(dims_of(axes)),))
+
+
+def _sizes_in(vector: Value) -> Dims:
+    return tuple(size_of(vector[i : i + 1]) for i in range(len(dims_of(vector))))
+
+
+def _for_every_axis(axes: Value, given: Dims, default: int, rank: int) -> Dims:
+    """One number for each axis: `given` on the run-time `axes`, and `default` on the others."""
+    if len(given) != len(dims_of(axes)):
+        raise Invalid(f"it has {len(dims_of(axes))} axes, but amounts for {len(given)}")
+    if set(given) <= {default}:
+        return (default,) * rank
+    positions, numbers = _positions(axes, rank), full([rank], default, i64)
+    for index, number in enumerate(given):
+        numbers = where(equal(iota(rank), positions[index]), size_value(number, i64), numbers)
+    return dims_of(numbers)
+
+
 @lowers("Unsqueeze")
 def add_axes(x: Value, axes: Value) -> Value:
-    return unsqueeze(x, *integers(axes, "axes"))
+    if axes.is_constant:
+        return unsqueeze(x, *integers(axes, "axes"))
+    rank = x.rank + len(dims_of(axes))
+    is_new = cast(equal(unsqueeze(iota(rank), 1), _positions(axes, rank)), i32)
+    is_old = 1 - total(is_new, [1], keepdims=False)
+    return reshape(x, _sizes_in(Gather(sizes([1, *x.shape], i32), CumSum(is_old, 0) * is_old, 0)))
+
+
+@lowers("Squeeze", limits="without axes, no size may be open")
+def drop_axes(x: Value, axes: Value | None = None) -> Value:
+    if axes is None or axes.type.size == 0:
+        if any(size != 1 and not differ(size, 1) for size in x.shape):
+            raise Unsupported(
+                f"it names no axes, so its rank depends on which sizes of {x.type} are 1",
+                "fix the open sizes with --dim NAME=SIZE, or name the axes in the model",
+            )
+        return reshape(x, (size for size in x.shape if size != 1))
+    if axes.is_constant:
+        return squeeze(x, *{normal_axis(axis, x.rank) for axis in integers(axes, "axes")})
+    if (rank := x.rank - len(dims_of(axes))) <= 0:
+        return reshape(x, ())
+    is_named = cast(equal(unsqueeze(iota(x.rank), 1), _positions(axes, x.rank)), i32)
+    kept_so_far = CumSum(1 - total(is_named, [1], keepdims=False), 0)
+    kept = total(cast(kept_so_far <= unsqueeze(iota(rank), 1), i32), [1], keepdims=False)
+    return reshape(x, _sizes_in(Gather(sizes(x.shape, i32), kept, 0)))
 
 
 @lowers("Transpose")
@@ -93,10 +154,10 @@ def _parts(x: Value, lengths: Value | None, axis: int, count: int) -> list[Value
     if lengths is None:
         each = ceil_div(size, count)
         return split(x, [each] * (count - 1) + [size - each * (count - 1)], axis)
-    sizes = dims_of(lengths)
-    if differ(sum(sizes), size):
-        raise Invalid(f"the parts {list(sizes)} do not add up to {size}")
-    return split(x, sizes, axis)
+    parts = dims_of(lengths)
+    if differ(sum(parts), size):
+        raise Invalid(f"the parts {list(parts)} do not add up to {size}")
+    return split(x, parts, axis)
 
 
 @lowers("Slice")
@@ -105,6 +166,10 @@ def slice_of(
 ) -> Value:
     firsts, lasts = dims_of(starts), dims_of(ends)
     strides = dims_of(steps) if steps else (1,) * len(firsts)
+    if axes and not axes.is_constant:
+        firsts = _for_every_axis(axes, firsts, 0, x.rank)
+        lasts = _for_every_axis(axes, lasts, MAX_SIZE, x.rank)
+        strides, axes = _for_every_axis(axes, strides, 1, x.rank), None
     named = normal_axes(integers(axes, "axes") if axes else range(len(firsts)), x.rank)
     if len({len(firsts), len(lasts), len(strides), len(named)}) > 1:
         raise Invalid("its starts, ends, axes and steps differ in length")
@@ -136,6 +201,84 @@ def _position(index: Dim, size: Dim) -> Dim:
     if isinstance(index, int) and abs(index) >= MAX_SIZE:
         return size if index > 0 else -1
     return index if at_most(0, index) else index + is_less(index, 0) * size
+
+
+@lowers("Pad", until=1)
+def pad_by_paddings(
+    x: Value, paddings: Value, value: Value | None = None, *, mode: str = "constant"
+) -> Value:
+    return pad_with(x, paddings, value, mode=mode)
+
+
+@lowers("Pad", since=2)
+def pad_with(
+    x: Value,
+    pads: Value,
+    value: Value | None = None,
+    axes: Value | None = None,
+    *,
+    mode: str = "constant",
+) -> Value:
+    choice(mode, ("constant", "reflect", "edge", "wrap"), "mode")
+    amounts = dims_of(pads)
+    before, after = amounts[: len(amounts) // 2], amounts[len(amounts) // 2 :]
+    if axes and not axes.is_constant:
+        before, after = (_for_every_axis(axes, side, 0, x.rank) for side in (before, after))
+        axes = None
+    named = normal_axes(integers(axes, "axes") if axes else range(x.rank), x.rank)
+    if not len(before) == len(after) == len(named):
+        raise Invalid(f"it has {len(amounts)} pads for {len(named)} axes")
+    if mode == "constant":
+        fill = cast(value, x.dtype) if value and value.type.size != 0 else 0
+        return pad(x, named, before, after, fill)
+    # What is cut goes first, and is not there to be repeated.
+    x = pad(x, named, (dim_min(n, 0) for n in before), (dim_min(n, 0) for n in after))
+    grown = [
+        (a, dim_max(m, 0), dim_max(n, 0)) for a, m, n in zip(named, before, after, strict=True)
+    ]
+    grown = [entry for entry in grown if entry[1:] != (0, 0)]
+    fits = all(at_most(n + 1, x.shape[axis]) for axis, *sides in grown for n in sides)
+    if mode == "reflect" and grown and fits:
+        return MirrorPad(x, *zip(*grown, strict=True))
+    for axis, low, high in grown:
+        size = x.shape[axis]
+        if size == 0:
+            raise Invalid(f"axis {axis} has no elements to pad with")
+        x = Gather(x, _folded_into(iota(low + size + high) - low, size, mode), axis)
+    return x
+
+
+def _folded_into(positions: Value, size: Dim, mode: str) -> Value:
+    """The elements that stand for `positions`, which may lie outside an axis of `size`."""
+    if mode == "edge":
+        return clip(positions, 0, size - 1)
+    if mode == "wrap":
+        return positions % dim_max(size, 1)
+    period = dim_max(2 * size - 2, 1)
+    return minimum(positions % period, -positions % period)
+
+
+@lowers("Tile", since=6)
+def tile(x: Value, repeats: Value) -> Value:
+    counts = dims_of(repeats)
+    if len(counts) != x.rank:
+        raise Invalid(f"it has {len(counts)} repeats for {x.rank} axes")
+    axes = [axis for axis, count in enumerate(counts) if count != 1]
+    return Tile(x, tuple(axes), tuple(counts[axis] for axis in axes)) if axes else x
+
+
+@lowers("Tile", until=5, limits="before opset 6, the axis must be constant")
+def tile_one_axis(x: Value, tiles: Value, axis: Value) -> Value:
+    return Tile(x, integers(axis, "axes"), dims_of(cast(tiles, i64)))
+
+
+@lowers("Trilu")
+def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+    if x.rank < 2:
+        raise Invalid(f"{x.type} is not a matrix")
+    diagonal = iota(x.shape[-1]) - unsqueeze(iota(x.shape[-2]), 1)
+    limit = dim_clip(dims_of(k)[0], -MAX_SIZE, MAX_SIZE) if k else 0
+    return where(diagonal >= limit if upper else diagonal <= limit, x, 0)
 
 
 @lowers("Gather")
