@@ -1,13 +1,15 @@
-"""Elementwise arithmetic, comparisons and casts."""
+"""Elementwise arithmetic, comparisons and logic."""
 
+import math
 from collections.abc import Callable
+from functools import reduce
 
-from tflconv.ir.build import cast, not_equal, reshape, where
+from tflconv.ir import special
+from tflconv.ir.build import cast, equal, not_equal, reshape, where
 from tflconv.ir.node import Value
 from tflconv.ir.ops import elementwise as ops
 from tflconv.ir.types import f32, f64
 from tflconv.onnx.registry import lowers
-from tflconv.onnx.tensors import element_type
 
 
 def _unary(name: str, formula: Callable[[Value], Value]) -> None:
@@ -36,23 +38,74 @@ def _integer_root(base: Value, exponent: Value) -> Value:
     return where(is_fraction, rounded, base ** cast(exponent, base.dtype))
 
 
-_unary("Identity", lambda x: x)
-_unary("Sqrt", ops.Sqrt)
-_unary("Erf", ops.Erf)
-_unary("IsNaN", lambda x: not_equal(x, x))
+_UNARY: dict[str, Callable[[Value], Value]] = {
+    "Abs": ops.Abs,
+    "Acos": special.acos,
+    "Acosh": special.acosh,
+    "Asin": special.asin,
+    "Asinh": special.asinh,
+    "Atan": special.atan,
+    "Atanh": special.atanh,
+    "Ceil": ops.Ceil,
+    "Cos": ops.Cos,
+    "Cosh": special.cosh,
+    "Erf": lambda x: ops.Erf(x) if x.dtype.is_float else cast(ops.Erf(cast(x, f32)), x.dtype),
+    "Exp": ops.Exp,
+    "Expm1": special.expm1,
+    "Floor": ops.Floor,
+    "Identity": lambda x: x,
+    "IsNaN": special.is_nan,
+    "Log": ops.Log,
+    "Log1p": special.log1p,
+    "Neg": ops.Neg,
+    "Not": ops.Not,
+    "Reciprocal": lambda x: 1 / x,
+    "Round": ops.Round,
+    "Sign": ops.Sign,
+    "Sin": ops.Sin,
+    "Sinh": special.sinh,
+    "Sqrt": ops.Sqrt,
+    "Tan": special.tan,
+    "Tanh": ops.Tanh,
+}
+_BINARY: dict[str, Callable[[Value, Value], Value]] = {
+    "Add": ops.Add,
+    "And": ops.And,
+    "Div": ops.Div,
+    "Equal": ops.Equal,
+    "Greater": lambda a, b: a > b,
+    "GreaterOrEqual": lambda a, b: a >= b,
+    "Less": ops.Less,
+    "LessOrEqual": ops.LessEqual,
+    "Mul": ops.Mul,
+    "Or": ops.Or,
+    "Pow": power,
+    "Sub": ops.Sub,
+    "Xor": ops.Xor,
+}
+for _name in _UNARY:
+    _unary(_name, _UNARY[_name])
+for _name in _BINARY:
+    _binary(_name, _BINARY[_name])
 
-_binary("Add", ops.Add)
-_binary("Sub", ops.Sub)
-_binary("Mul", ops.Mul)
-_binary("Div", ops.Div)
-_binary("Pow", power)
+lowers("Sum")(lambda first, *rest: reduce(ops.Add, rest, first))
+lowers("Mean")(lambda first, *rest: reduce(ops.Add, rest, first) / (1 + len(rest)))
+lowers("Max")(lambda first, *rest: reduce(ops.Maximum, rest, first))
+lowers("Min")(lambda first, *rest: reduce(ops.Minimum, rest, first))
+
+
+@lowers("Mod")
+def modulo(a: Value, b: Value, *, fmod: int = 0) -> Value:
+    return special.remainder(a, b) if fmod else a % b
+
+
+@lowers("IsInf")
+def is_infinite(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    if detect_negative and detect_positive:
+        return special.is_infinite(x)
+    return equal(x, -math.inf if detect_negative else math.inf if detect_positive else math.nan)
 
 
 @lowers("Where")
 def select(condition: Value, a: Value, b: Value) -> Value:
     return where(condition, a, b)
-
-
-@lowers("Cast", since=6)
-def cast_to(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    return cast(x, element_type(to))
