@@ -1,0 +1,184 @@
+"""Attention and ONNX Runtime's fused layers, at open sizes."""
+
+import numpy as np
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+import tflconv
+from tests.support import assert_file_gives, convert_and_compare, drawn_inputs, normal, onnx_model
+
+SIZES = {"B": [2, 1, 3], "S": [3, 1, 2], "P": [0, 4, 2], "T": [3, 5, 4]}
+
+
+@pytest.mark.parametrize("mask", ["bool[B,1,S,T]", "float[S,T]"])
+def test_grouped_attention_with_a_past(mask):
+    convert_and_compare(
+        f"""(float[B,S,16] q, float[B,S,8] k, float[B,S,8] v, {mask} m,
+        float[B,2,P,4] pk, float[B,2,P,4] pv)
+        => (float[B,S,16] y, float[B,2,T,4] nk, float[B,2,T,4] nv) {{
+        y, nk, nv = Attention<q_num_heads=4, kv_num_heads=2, is_causal=1>(q, k, v, m, pk, pv) }}""",
+        opset=23,
+        sizes=SIZES,
+    )
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        """(float[B,S,8] q, float[B,S,4] k, float[B,S,6] v,
+    float[B,2,2,3] s, float[B,S,2] g, float[B,S,1] b)
+    => (float[B,S,12] y, float[B,2,2,3] n) {
+    y, n = LinearAttention<q_num_heads=4, kv_num_heads=2>(q, k, v, s, g, b) }""",
+        """(float[B,3,S] x, float[3,1,3] w, float[3] b, float[B,3,4] s)
+    => (float[B,3,S] y, float[B,3,4] n) {
+    y, n = CausalConvWithState<dilation=2, activation="silu">(x, w, b, s) }""",
+    ],
+    ids=["linear", "convolution"],
+)
+def test_recurrent_layers(graph):
+    model = onnx_model(graph, opset=29)
+    feeds = [drawn_inputs(model, {"B": b, "S": s}, {}) for b, s in [(2, 3), (1, 1)]]
+    cases = [(each, ReferenceEvaluator(model).run(None, each)) for each in feeds]
+    assert_file_gives(bytes(tflconv.convert(model)), cases)
+
+
+@pytest.mark.parametrize(
+    ("declared", "mask"),
+    [
+        ("B", [5, 2]),
+        ("M", [5, 4, 1, 2]),
+        ("B,T", [[0, 0, 0, 1, 1], [1, 1, 0, 1, 0]]),
+        ("B,S,T", normal(2, 3, 5) > -1),
+    ],
+)
+def test_projected_attention_masks(declared, mask):
+    convert_and_compare(
+        f"""(float[B,S,6] x, int32[{declared}] m, float[2,B,2,P,4] p)
+        => (float[B,S,8] y, float[2,B,2,T,4] n) {{
+        y, n = com.microsoft.Attention<num_heads=2, unidirectional=1>(x, w, b, m, p) }}""",
+        sizes={"B": [2], "S": [3], "P": [2], "T": [5]},
+        inputs={"m": mask},
+        w=normal(6, 24),
+        b=normal(24),
+    )
+
+
+@pytest.mark.parametrize(
+    ("inputs", "node"),
+    [
+        (
+            "float[B,S,8] k, float[B,S,8] v, float[B,2,P,4] pk, float[B,2,P,4] pv",
+            "y, nk, nv = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>"
+            '(q, k, v, b, "", "", pk, pv)',
+        ),
+        (
+            "float[B,2,T,4] k, float[B,2,T,4] v, float[1,2,S,T] a",
+            'y = com.microsoft.MultiHeadAttention<num_heads=2>(q, k, v, b, "", a)',
+        ),
+        (
+            "float[B,T,8] k, float[B,T,8] v",
+            "y = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>(q, k, v)",
+        ),
+        ("int64[B,S] at", "y = com.microsoft.RotaryEmbedding<interleaved=1>(q, at, cos, sin)"),
+        (
+            "int64[1] at",
+            "y = com.microsoft.RotaryEmbedding<num_heads=1, rotary_embedding_dim=4>"
+            "(q, at, cos, sin)",
+        ),
+    ],
+    ids=["past", "cross", "causal cross", "rotary", "rotary from an offset"],
+)
+def test_multi_head_attention_and_rotary(inputs, node):
+    convert_and_compare(
+        f"(float[B,S,8] q, {inputs}) => (float[B,S,8] y) {{ {node} }}",
+        sizes=SIZES,
+        b=normal(24),
+        cos=normal(32, 2),
+        sin=normal(32, 2, seed=1),
+    )
+
+
+@pytest.mark.parametrize(
+    ("attributes", "operands"),
+    [
+        ("softcap=2.0", "q, k, v, pk, pv, last, total"),
+        ("do_rotary=1, local_window_size=2", "q, k, v, pk, pv, last, total, cos, sin"),
+        ("do_rotary=1, rotary_interleaved=1", 'qkv, "", "", pk, pv, last, total, cos, sin, at'),
+        ("scale=0.3", 'q, k, v, pk, pv, last, total, "", "", "", bias, sink'),
+        ("smooth_softmax=1", "q, k, v, pk, pv, last, total"),
+    ],
+)
+def test_group_query_attention(attributes, operands):
+    """A prompt, a padded one, a ragged step, a second prompt, and a step in a roomy cache."""
+    lasts, totals = [[2, 2], [3, 1], [4, 2], [4], [2, 3]], [3, 4, 5, 5, 4]
+    convert_and_compare(
+        f"""(float[B,S,64] q, float[B,S,32] k, float[B,S,32] v, float[B,S,128] qkv,
+        float[B,2,P,16] pk, float[B,2,P,16] pv, int32[B] last, int32 total,
+        int64[B,S] at, float[B,1,S,T] bias)
+        => (float[B,S,64] y, float[B,2,N,16] nk, float[B,2,N,16] nv) {{
+        y, nk, nv = com.microsoft.GroupQueryAttention
+        <num_heads=4, kv_num_heads=2, {attributes}>({operands}) }}""",
+        sizes={"B": [2, 2, 2, 1, 2], "S": [3, 4, 1, 2, 1], "P": [0, 0, 4, 3, 8], "T": totals},
+        inputs=[{"last": last, "total": n} for last, n in zip(lasts, totals, strict=True)],
+        cos=normal(32, 8),
+        sin=normal(32, 8, seed=1),
+        sink=normal(4),
+    )
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "t = com.microsoft.FastGelu(x, g) u = com.microsoft.BiasGelu(t, b) "
+        "y = com.microsoft.QuickGelu(u)",
+        "y = com.microsoft.FusedMatMul<transB=1, transBatchA=1, transBatchB=1, alpha=0.5>(x, z)",
+        't, "", "", s = com.microsoft.SkipLayerNormalization(x, z, g, b, b) y = Add(t, s)',
+        't, "", "", s = com.microsoft.SkipSimplifiedLayerNormalization(x, z, g, b) y = Add(t, s)',
+        "t, m, i = com.microsoft.SkipLayerNormalization(x, z, g) u = Add(t, m) y = Add(u, i)",
+        "t, m, i = com.microsoft.SkipSimplifiedLayerNormalization(x, z, g) "
+        "u = Add(t, m) y = Add(u, i)",
+        "t, i = SimplifiedLayerNormalization(x, g) y = Add(t, i)",
+        "t = Affine<alpha=2.0, beta=1.0>(x) y = ScaledTanh<alpha=2.0, beta=0.5>(t)",
+        "y = ParametricSoftplus<alpha=2.0, beta=0.5>(x)",
+        """t, n, s = com.microsoft.EmbedLayerNormalization(ids, ids, table, table, table, g, b)
+    y = Add(t, s)""",
+    ],
+)
+def test_fused_layers(nodes):
+    convert_and_compare(
+        f"(float[B,S,4] x, float[B,S,4] z, int32[B,S] ids) => (float[?,?,?] y) {{ {nodes} }}",
+        opset=9,
+        sizes=SIZES,
+        g=normal(4),
+        b=normal(4, seed=1),
+        table=normal(32, 4),
+    )
+
+
+def test_fused_image_layers():
+    convert_and_compare(
+        """(float[B,2,6,7] x, float[B,3,3,2] z) => (float[B,3,3,2] y) {
+        s = ImageScaler<scale=0.5, bias=[1.0, -1.0]>(x)
+        c = Crop<border=[1, 0, 2, 1]>(s)
+        y = com.microsoft.FusedConv<activation="Clip", activation_params=[-1.0, 2.0]>(c, w, b, z) }""",
+        opset=9,
+        sizes=SIZES,
+        w=normal(3, 2, 3, 3),
+        b=normal(3),
+    )
+
+
+def test_layers_without_a_cpu_kernel_in_onnx_runtime():
+    x, skip, gamma, bias = normal(2, 3, 2, 4), normal(2, 4), normal(4), normal(2, 1, 1, 4)
+    model = onnx_model(
+        """(float[B,3,2,4] x, float[B,4] skip) => (float[B,3,2,4] y, float[B,3,2,4] p) {
+        y = com.microsoft.SkipGroupNorm<groups=2, activation=1>(x, gamma, gamma, skip)
+        p = com.microsoft.BiasSoftmax<axis=3, is_inner_broadcast=1>(x, bias) }""",
+        gamma=gamma,
+        bias=bias,
+    )
+    s = (x + skip[:, None, None]).reshape(2, 6, 2, 2)
+    s = (s - s.mean((1, 3), keepdims=True)) / np.sqrt(s.var((1, 3), keepdims=True) + 1e-5)
+    y, p = s.reshape(x.shape) * gamma + gamma, np.exp(x + bias)
+    wanted = [y / (1 + np.exp(-y)), p / p.sum(-1, keepdims=True)]
+    assert_file_gives(bytes(tflconv.convert(model)), [({"x": x, "skip": skip}, wanted)])
