@@ -6,8 +6,20 @@ from functools import wraps
 
 from tflconv.ir.build import cast, equal, maximum, minimum, not_equal, relu, where
 from tflconv.ir.node import Value
-from tflconv.ir.ops.elementwise import Abs, Atan2, Cos, Exp, Log, Sign, Sin, Sqrt, Tanh, as_value
-from tflconv.ir.types import f32
+from tflconv.ir.ops.elementwise import (
+    Abs,
+    Atan2,
+    Bitcast,
+    Cos,
+    Exp,
+    Log,
+    Sign,
+    Sin,
+    Sqrt,
+    Tanh,
+    as_value,
+)
+from tflconv.ir.types import f32, f64, i64
 
 Formula = Callable[[Value], Value]
 
@@ -62,8 +74,13 @@ def expm1(x: Value) -> Value:
 
 @in_float32
 def log1p(x: Value) -> Value:
-    z = x / (x + 2)
-    return where(Abs(x) < 0.25, z * polynomial(z * z, [2, 2 / 3, 2 / 5, 2 / 7, 2 / 9]), log(x + 1))
+    z, shifted = x / (x + 2), x + 1
+    if x.dtype is f64:  # computed in float32, it would lose its distance from -1
+        steps = Bitcast(as_value(-1, f64), i64) - Bitcast(x, i64)
+        shifted = where(x < -0.5, cast(steps, f64) * 2.0**-53, shifted)
+    return where(
+        Abs(x) < 0.25, z * polynomial(z * z, [2, 2 / 3, 2 / 5, 2 / 7, 2 / 9]), log(shifted)
+    )
 
 
 @in_float32
