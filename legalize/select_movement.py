@@ -1,12 +1,14 @@
 """Kernels for ops that move or index elements."""
 
-from tflconv.ir.build import reshape
+import math
+
+from tflconv.ir.build import cast, reshape, unsqueeze
 from tflconv.ir.constants import const, scalar, size_value
 from tflconv.ir.dims import Dim
 from tflconv.ir.node import Value
 from tflconv.ir.ops.axiswise import resized
 from tflconv.ir.ops.control import Renamed
-from tflconv.ir.ops.indexing import Gather, Iota
+from tflconv.ir.ops.indexing import Gather, Iota, NonZero, Segments, SuppressOverlaps, TopK
 from tflconv.ir.ops.movement import (
     Broadcast,
     Concat,
@@ -20,8 +22,9 @@ from tflconv.ir.ops.movement import (
     Transpose,
     UpdateSlice,
 )
-from tflconv.ir.types import i32
-from tflconv.legalize.builtin import builtin
+from tflconv.ir.ops.random import Random
+from tflconv.ir.types import Attributes, f32, i32
+from tflconv.legalize.builtin import Builtin, builtin
 from tflconv.legalize.select import emit, selects, vector
 
 
@@ -131,3 +134,51 @@ def iota(op: Iota) -> Value:
 @selects("GATHER")
 def gather(op: Gather) -> Value:
     return emit(op, op.x, op.indices, axis=op.axis)
+
+
+_SEGMENT_KERNELS = {
+    "add": "SCATTER_ND",
+    "mul": "UNSORTED_SEGMENT_PROD",
+    "min": "UNSORTED_SEGMENT_MIN",
+    "max": "UNSORTED_SEGMENT_MAX",
+}
+
+
+@selects(lambda op: _SEGMENT_KERNELS[op.mode])
+def segments(op: Segments) -> Value:
+    if op.mode == "add":
+        return emit(op, unsqueeze(op.indices, 1), op.x, vector(op.shape))
+    return emit(op, op.x, op.indices, size_value(op.count))
+
+
+@selects("TOPK_V2")
+def top_k(op: TopK) -> Value:
+    return emit(op, op.x, size_value(op.k))
+
+
+@selects("WHERE")
+def non_zero(op: NonZero) -> Value:
+    return emit(op, op.x)
+
+
+@selects("NON_MAX_SUPPRESSION_V4")
+def suppress_overlaps(op: SuppressOverlaps) -> Value:
+    """The kernel breaks ties at will, so it gets scores that have none."""
+    scores = -cast(Iota(op.boxes.shape[0]), f32)
+    return emit(op, op.boxes, scores, size_value(op.limit), op.threshold, const(-math.inf, f32))
+
+
+class _Draw(Builtin):
+    """A kernel that no other can stand for, however alike they look."""
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return (self,)
+
+
+_RANDOM_KERNELS = {"uniform": "RANDOM_UNIFORM", "normal": "RANDOM_STANDARD_NORMAL"}
+
+
+@selects(lambda op: _RANDOM_KERNELS[op.distribution])
+def random(op: Random) -> Value:
+    return _Draw(_RANDOM_KERNELS[op.distribution], (vector(op.shape),), op.types, Attributes())

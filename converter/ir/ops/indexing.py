@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from tflconv.ir.diagnostics import Invalid
-from tflconv.ir.dims import Dim, static
-from tflconv.ir.node import Axes, Axis, Value, Values
+from tflconv.ir.dims import Dim, Poly, at_most, static
+from tflconv.ir.node import Axes, Axis, Types, Value, Values
 from tflconv.ir.ops.axiswise import AxisWise
-from tflconv.ir.types import Array, Type, i32
+from tflconv.ir.types import Array, Type, i32, i64
 
 
 class Iota(Value):
@@ -56,3 +56,76 @@ class Gather(AxisWise):
 
     def admits(self, perm: Axes) -> bool:
         return self.indices.rank == 1
+
+
+class Segments(Value):
+    """`count` rows, each of which combines the rows of `x` that the int32 `indices` send to it.
+
+    `mode` is add, mul, min or max. A row that gets none holds 0, 1, or the finite extreme.
+    """
+
+    x: Value
+    indices: Value
+    count: Dim
+    mode: str
+
+    def infer(self) -> Type:
+        return Type(self.x.dtype, (self.count, *self.x.shape[1:]))
+
+    @property
+    def initial(self) -> float:
+        most = float(np.finfo(np.float32).max)
+        low, high = (-most, most) if self.dtype.is_float else self.dtype.limits
+        return {"add": 0, "mul": 1, "min": high, "max": low}[self.mode]
+
+    def evaluate(self, x: Array, indices: Array) -> Array:
+        rows = np.full(static(self.shape), self.initial, x.dtype)
+        if indices.size and not 0 <= indices.min() <= indices.max() < len(rows):
+            raise Invalid("an index is out of range")
+        combine = {"add": np.add, "mul": np.multiply, "min": np.fmin, "max": np.fmax}[self.mode]
+        combine.at(rows, indices, x)
+        return rows
+
+
+class TopK(Value):
+    """The `k` largest along the last axis, and their int32 indices. Ties go to the lower index."""
+
+    x: Value
+    k: Dim
+
+    def infer(self) -> Types:
+        if at_most(self.k, -1) or at_most(self.x.shape[-1] + 1, self.k):
+            raise Invalid(f"it asks for {self.k} of {self.x.shape[-1]} elements")
+        shape = (*self.x.shape[:-1], self.k)
+        return Type(self.x.dtype, shape), Type(i32, shape)
+
+    def evaluate(self, x: Array) -> tuple[Array, Array]:
+        order = np.argsort(-x if x.dtype.kind == "f" else ~x, kind="stable")[..., : self.k]
+        return np.take_along_axis(x, order, -1), order.astype(np.int32)
+
+
+class NonZero(Value):
+    """The coordinates of each true element of `x`. This op gives the symbol `count` its value."""
+
+    x: Value
+    count: Poly
+    foldable = False
+
+    def infer(self) -> Type:
+        return Type(i64, (self.count, self.x.rank))
+
+
+class SuppressOverlaps(Value):
+    """Up to `limit` indices of `boxes`, and how many of them count.
+
+    The boxes, two opposite corners each, come best first. One is dropped if its intersection over
+    union with an earlier one that was kept reaches `threshold`.
+    """
+
+    boxes: Value
+    threshold: Value
+    limit: Dim
+    foldable = False
+
+    def infer(self) -> Types:
+        return Type(i32, (self.limit,)), Type(i32, ())

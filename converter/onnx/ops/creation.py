@@ -3,7 +3,21 @@
 import math
 from typing import Any
 
-from tflconv.ir.build import broadcast_to, cast, dims_of, iota, maximum, reshape, size_of
+from tflconv.ir.build import (
+    along,
+    broadcast_to,
+    cast,
+    dims_of,
+    equal,
+    flatten,
+    from_start,
+    iota,
+    maximum,
+    reshape,
+    size_of,
+    unsqueeze,
+    where,
+)
 from tflconv.ir.constants import const, scalar, size_value, sizes
 from tflconv.ir.diagnostics import Invalid, Unsupported
 from tflconv.ir.dims import Dim, ceil_div, dim_max
@@ -11,6 +25,7 @@ from tflconv.ir.node import Value
 from tflconv.ir.ops.elementwise import Cast, Ceil
 from tflconv.ir.types import f32, i64
 from tflconv.onnx.registry import lowers
+from tflconv.onnx.tensors import element_type
 
 
 @lowers("Constant", limits="no strings")
@@ -40,6 +55,21 @@ def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
 @lowers("Size")
 def element_count(x: Value) -> Value:
     return size_value(x.type.size, i64)
+
+
+@lowers("EyeLike")
+def eye_like(x: Value, *, dtype: int = 0, k: int = 0) -> Value:
+    if x.rank != 2:
+        raise Invalid(f"{x.type} is not a matrix")
+    is_diagonal = equal(iota(x.shape[1]), unsqueeze(iota(x.shape[0]), 1) + k)
+    return cast(is_diagonal, element_type(dtype) if dtype else x.dtype)
+
+
+@lowers("OneHot")
+def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+    count, values = size_of(cast(depth, i64)), flatten(values)
+    indices = unsqueeze(from_start(cast(indices, i64), count), axis)
+    return where(equal(indices, along(iota(count, i64), axis, indices.rank)), values[1], values[0])
 
 
 @lowers("Range")

@@ -1,4 +1,4 @@
-"""Ops that reshape, cut, join and gather."""
+"""Ops that reshape, cut, join and pad."""
 
 from tflconv.ir.build import (
     as_matrix,
@@ -19,7 +19,6 @@ from tflconv.ir.build import (
     size_of,
     split,
     squeeze,
-    take,
     total,
     transpose,
     unsqueeze,
@@ -281,6 +280,39 @@ def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     return where(diagonal >= limit if upper else diagonal <= limit, x, 0)
 
 
-@lowers("Gather")
-def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
-    return take(x, indices, axis)
+@lowers("CenterCropPad")
+def center_crop_pad(x: Value, shape: Value, *, axes: tuple[int, ...] = ()) -> Value:
+    named, targets = normal_axes(axes or range(x.rank), x.rank), dims_of(shape)
+    if len(named) != len(targets):
+        raise Invalid(f"it has {len(targets)} sizes for {len(named)} axes")
+    for axis, target in zip(named, targets, strict=True):
+        growth = target - x.shape[axis]
+        before = dim_max(growth, 0) // 2 - dim_max(-growth, 0) // 2
+        x = pad(x, [axis], [before], [growth - before])
+    return x
+
+
+def _image_sizes(x: Value, blocksize: int, mode: str) -> Dims:
+    choice(mode, ("DCR", "CRD"), "mode")
+    if x.rank != 4 or blocksize < 1:
+        raise Invalid(f"{x.type} cannot be cut into blocks of {blocksize} by {blocksize}")
+    return x.shape
+
+
+@lowers("DepthToSpace")
+def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    (n, c, h, w), b = _image_sizes(x, blocksize, mode), blocksize
+    c //= b * b
+    if mode == "DCR":
+        blocks = transpose(reshape(x, (n, b, b, c, h, w)), (0, 3, 4, 1, 5, 2))
+    else:
+        blocks = transpose(reshape(x, (n, c, b, b, h, w)), (0, 1, 4, 2, 5, 3))
+    return reshape(blocks, (n, c, h * b, w * b))
+
+
+@lowers("SpaceToDepth")
+def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    (n, c, h, w), b = _image_sizes(x, blocksize, mode), blocksize
+    perm = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    blocks = transpose(reshape(x, (n, c, h // b, b, w // b, b)), perm)
+    return reshape(blocks, (n, c * b * b, h // b, w // b))

@@ -1,0 +1,86 @@
+"""Ops that draw random numbers."""
+
+from tflconv.ir.build import cast, full, minimum, reshape, total, unsqueeze, where
+from tflconv.ir.constants import const, scalar
+from tflconv.ir.diagnostics import Invalid, warn
+from tflconv.ir.dims import Dims
+from tflconv.ir.node import Value
+from tflconv.ir.ops.random import Random
+from tflconv.ir.ops.reduction import CumSum, Softmax
+from tflconv.ir.types import boolean, f32, i32
+from tflconv.onnx.registry import lowers
+from tflconv.onnx.tensors import element_type
+
+_UNSEEDED = "`seed` is ignored, with a warning"
+
+
+def _draw(distribution: str, shape: Dims, seed: float | None) -> Value:
+    # LiteRT restarts a seeded stream whenever sizes change, so a loop would repeat its numbers.
+    if seed is not None:
+        warn("random seeds are ignored, so the numbers differ from run to run")
+    return Random(distribution, shape)
+
+
+@lowers("RandomNormal", limits=_UNSEEDED)
+def normal(
+    *, shape: Dims, dtype: int = 1, mean: float = 0, scale: float = 1, seed: float | None = None
+) -> Value:
+    return cast(_draw("normal", shape, seed) * scale + mean, element_type(dtype))
+
+
+@lowers("RandomNormalLike", limits=_UNSEEDED)
+def normal_like(
+    x: Value, *, dtype: int = 0, mean: float = 0, scale: float = 1, seed: float | None = None
+) -> Value:
+    numbers = normal(shape=x.shape, mean=mean, scale=scale, seed=seed)
+    return cast(numbers, element_type(dtype) if dtype else x.dtype)
+
+
+@lowers("RandomUniform", limits=_UNSEEDED)
+def uniform(
+    *, shape: Dims, dtype: int = 1, low: float = 0, high: float = 1, seed: float | None = None
+) -> Value:
+    return cast(_draw("uniform", shape, seed) * (high - low) + low, element_type(dtype))
+
+
+@lowers("RandomUniformLike", limits=_UNSEEDED)
+def uniform_like(
+    x: Value, *, dtype: int = 0, low: float = 0, high: float = 1, seed: float | None = None
+) -> Value:
+    numbers = uniform(shape=x.shape, low=low, high=high, seed=seed)
+    return cast(numbers, element_type(dtype) if dtype else x.dtype)
+
+
+@lowers("Bernoulli", limits=_UNSEEDED)
+def bernoulli(p: Value, *, dtype: int = 0, seed: float | None = None) -> Value:
+    hits = _draw("uniform", p.shape, seed) < cast(p, f32)
+    return cast(hits, element_type(dtype) if dtype else p.dtype)
+
+
+@lowers("Multinomial", limits=_UNSEEDED)
+def multinomial(
+    logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None
+) -> Value:
+    if logits.rank != 2:
+        raise Invalid(f"{logits.type} is not a matrix")
+    batch, classes = logits.shape
+    bounds = unsqueeze(CumSum(Softmax(cast(logits, f32)), 1), 1)
+    draws = _draw("uniform", (batch, sample_size, 1), seed) * bounds[..., -1:]
+    passed = total(cast(bounds <= draws, i32), [2], keepdims=False)
+    return cast(minimum(passed, classes - 1), element_type(dtype))
+
+
+@lowers("Dropout", until=11)
+def inactive_dropout(x: Value, *, ratio: float = 0.5, is_test: int = 0, opset: int) -> list[Value]:
+    return [x, full(x.shape, 1, boolean if opset >= 10 else x.dtype)]
+
+
+@lowers("Dropout", since=12, limits=_UNSEEDED)
+def dropout(
+    x: Value, ratio: Value | None = None, training: Value | None = None, *, seed: int | None = None
+) -> list[Value]:
+    if training is None or 0 in (scalar(training), scalar(ratio)):
+        return [x, full(x.shape, 1, boolean)]
+    rate = reshape(cast(ratio or const(0.5, f32), f32), ()) * reshape(cast(training, f32), ())
+    mask = _draw("uniform", x.shape, seed) >= rate
+    return [where(mask, x * cast(1 / (1 - rate), x.dtype), 0), mask]

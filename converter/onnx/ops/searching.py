@@ -1,0 +1,130 @@
+"""Ops that pick elements by their values. For most, the data decides how many."""
+
+import numpy as np
+
+from tflconv.ir.build import (
+    as_matrix,
+    cast,
+    concat,
+    dims_of,
+    equal,
+    flatten,
+    full,
+    iota,
+    maximum,
+    move_axis,
+    narrow,
+    not_equal,
+    reduce,
+    reshape,
+    size_of,
+    stack,
+    transpose,
+    with_rank,
+)
+from tflconv.ir.constants import const, size_value
+from tflconv.ir.diagnostics import Invalid
+from tflconv.ir.dims import MAX_SIZE, Dim, dim_clip, dim_max, dim_min
+from tflconv.ir.indexing import argsort, argwhere, lexical_order, top_k, true_positions
+from tflconv.ir.node import Value, normal_axis
+from tflconv.ir.ops.control import loop
+from tflconv.ir.ops.indexing import Gather, Segments, SuppressOverlaps
+from tflconv.ir.ops.reduction import CumSum, ReduceMax
+from tflconv.ir.types import f32, i32, i64
+from tflconv.onnx.registry import choice, lowers
+
+
+@lowers("TopK")
+def extremes(
+    x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> list[Value]:
+    values, indices = top_k(x, size_of(k), normal_axis(axis, x.rank), bool(largest))
+    return [values, cast(indices, i64)]
+
+
+@lowers("NonZero")
+def non_zero(x: Value) -> Value:
+    return transpose(argwhere(with_rank(x, max(x.rank, 1))), (1, 0))
+
+
+@lowers("Compress")
+def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    x, axis = (flatten(x), 0) if axis is None else (x, normal_axis(axis, x.rank))
+    condition = narrow(flatten(condition), 0, 0, dim_min(condition.type.size, x.shape[axis]))
+    return Gather(x, true_positions(condition), axis)
+
+
+@lowers("Unique")
+def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]:
+    x, axis = (flatten(x), 0) if axis is None else (x, normal_axis(axis, x.rank))
+    rows, count = as_matrix(move_axis(x, axis, 0), 1), x.shape[axis]
+    order = lexical_order(rows)
+    previous = Gather(order, maximum(iota(count) - 1, 0), 0)
+    differs = not_equal(Gather(rows, order, 0), Gather(rows, previous, 0))
+    is_first = reduce(ReduceMax, differs, [1], keepdims=False) | equal(iota(count), 0)
+    firsts = Gather(order, true_positions(is_first), 0)
+    groups = CumSum(cast(is_first, i32), 0) - 1
+    if not sorted:
+        by_appearance = argsort(firsts, 0)
+        firsts = Gather(firsts, by_appearance, 0)
+        groups = Gather(argsort(by_appearance, 0), groups, 0)
+    inverse = Segments(groups, order, count, "add")
+    counts = Segments(full([count], 1, i32), groups, firsts.shape[0], "add")
+    return [Gather(x, firsts, axis), *(cast(y, i64) for y in (firsts, inverse, counts))]
+
+
+@lowers("NonMaxSuppression")
+def non_max_suppression(
+    boxes: Value,
+    scores: Value,
+    most_per_class: Value | None = None,
+    iou_threshold: Value | None = None,
+    score_threshold: Value | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Value:
+    choice(center_point_box, (0, 1), "center_point_box")
+    if boxes.rank != 3 or scores.rank != 3:
+        raise Invalid(f"its boxes {boxes.type} and scores {scores.type} must have rank 3")
+    batches, classes, count = scores.shape
+    limit = dim_clip(dims_of(most_per_class)[0], 0, MAX_SIZE) if most_per_class else 0
+    nothing = const(np.zeros((0, 3)), i64)
+    if 0 in (limit, *scores.shape):
+        return nothing
+    if center_point_box:
+        centers, halves = boxes[..., :2], boxes[..., 2:] / 2
+        boxes = concat([centers - halves, centers + halves], -1)
+    overlap = _next_float(reshape(iou_threshold, ()) if iou_threshold else const(0, f32))
+    least = score_threshold and reshape(score_threshold, ())
+    scores = reshape(scores, (batches * classes, count))
+
+    def selected(pair: Value) -> Value:
+        batch, label = pair // dim_max(classes, 1), pair % dim_max(classes, 1)
+        kept = _survivors(Gather(boxes, batch, 0), Gather(scores, pair, 0), limit, overlap, least)
+        return cast(
+            stack([full(kept.shape, batch, i32), full(kept.shape, label, i32), kept], 1), i64
+        )
+
+    if batches * classes == 1:
+        return selected(const(0, i32))
+    return loop(
+        [const(0, i32), nothing],
+        lambda pair, _: pair < size_value(batches * classes),
+        lambda pair, found: [pair + 1, concat([found, selected(pair)], 0)],
+    )[1]
+
+
+def _next_float(x: Value) -> Value:
+    """The float32 after `x`, which is not negative: to reach it is to exceed `x`."""
+    return x + maximum(x * (0.6 * 2**-23), 2.0**-126)
+
+
+def _survivors(
+    boxes: Value, scores: Value, limit: Dim, overlap: Value, least: Value | None
+) -> Value:
+    """The indices of the boxes that one class keeps. Only those above `least` need sorting."""
+    candidates = true_positions(scores > least) if least else iota(scores.shape[0])
+    order = Gather(candidates, argsort(Gather(scores, candidates, 0), 0, descending=True), 0)
+    limit = dim_min(limit, order.shape[0])
+    kept, count = SuppressOverlaps(Gather(boxes, order, 0), overlap, limit).results
+    return Gather(order, narrow(kept, 0, 0, size_of(count)), 0)
