@@ -105,6 +105,7 @@ def test_multi_head_attention_and_rotary(inputs, node):
         ("do_rotary=1, local_window_size=2", "q, k, v, pk, pv, last, total, cos, sin"),
         ("do_rotary=1, rotary_interleaved=1", 'qkv, "", "", pk, pv, last, total, cos, sin, at'),
         ("scale=0.3", 'q, k, v, pk, pv, last, total, "", "", "", bias, sink'),
+        ("causal=0", "q, k, v, pk, pv, last, total"),
         ("smooth_softmax=1", "q, k, v, pk, pv, last, total"),
     ],
 )
@@ -182,3 +183,54 @@ def test_layers_without_a_cpu_kernel_in_onnx_runtime():
     y, p = s.reshape(x.shape) * gamma + gamma, np.exp(x + bias)
     wanted = [y / (1 + np.exp(-y)), p / p.sum(-1, keepdims=True)]
     assert_file_gives(bytes(tflconv.convert(model)), [({"x": x, "skip": skip}, wanted)])
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "LinearAttention<q_num_heads=2, kv_num_heads=4>(x, x, v, s, g, g)",
+        'LinearAttention<q_num_heads=4, kv_num_heads=2, update_rule="linear">(v, x, v)',
+        'CausalConvWithState<channels_last=1, dilation=2, activation="silu">(x, w)',
+    ],
+)
+def test_microsoft_recurrent_layers(node):
+    convert_and_compare(
+        f"""(float[B,S,6] x, float[B,S,12] v, float[B,4,3,3] s, float[B,S,4] g)
+        => (float[] y, float[] n) {{ y, n = com.microsoft.{node} }}""",
+        sizes=SIZES,
+        w=normal(6, 1, 3),
+    )
+
+
+def test_embedding_lengths_and_attention_scores():
+    convert_and_compare(
+        """(int32[B,4] ids, int32[B,4] m, float[1,2,4,4] a) => (int32[B] n, float[] y, float[] qk) {
+        x, n = com.microsoft.EmbedLayerNormalization(ids, "", table, table, "", g, g, m, ids)
+        z = com.microsoft.Attention<num_heads=2, qkv_hidden_sizes=[4,4,4]>(x, w, b, n, "", a)
+        y, k, v, qk = com.microsoft.MultiHeadAttention<num_heads=2>(z, x, x, "", m) }""",
+        sizes={"B": [3]},
+        inputs={"m": [[1, 1, 0, 0], [0, 1, 0, 1], [0, 0, 0, 0]]},
+        table=normal(32, 4),
+        g=normal(4),
+        w=normal(4, 12),
+        b=normal(12),
+    )
+
+
+def test_fused_gemm_takes_the_activation_from_the_registry():
+    convert_and_compare(
+        """(float[B,4] x) => (float[B,3] y) { y = com.microsoft.FusedGemm
+        <activation="HardSigmoid", activation_alpha=0.3, activation_beta=0.4>(x, w) }""",
+        sizes=SIZES,
+        w=normal(4, 3),
+    )
+
+
+def test_what_is_not_implemented_is_refused():
+    model = onnx_model(
+        """(float[1,2,4] x) => (float[1,2,4] y) {
+        y = com.microsoft.Attention<num_heads=2, do_rotary=1>(x, w) }""",
+        w=normal(4, 12),
+    )
+    with pytest.raises(tflconv.ConversionError, match="do_rotary"):
+        tflconv.convert(model)

@@ -31,6 +31,8 @@ from tflconv.ir.ops.reduction import ReduceMax, Softmax
 
 #: Built-in kernels clamp infinities, so a hidden key gets a finite score far below any other.
 _HIDDEN, _LOWEST_BIAS = -3e38, -1e38
+#: A window this wide bounds nothing, and adding it to a position could overflow.
+_FAR = 1 << 30
 
 
 def by_head(x: Value, heads: int) -> Value:
@@ -86,8 +88,8 @@ def per_batch(x: Value) -> Value:
 
 def band(queries: Value, keys: Dim, before: int, after: int) -> list[Value]:
     """Conditions that keep keys within so many places of a query. Negative is no bound."""
-    lower = [queries - before <= iota(keys)] if before >= 0 else []
-    return lower + ([iota(keys) <= queries + after] if after >= 0 else [])
+    lower = [queries - before <= iota(keys)] if 0 <= before < _FAR else []
+    return lower + ([iota(keys) <= queries + after] if 0 <= after < _FAR else [])
 
 
 def all_of(conditions: list[Value]) -> Value | None:

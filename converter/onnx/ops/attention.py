@@ -81,7 +81,7 @@ def attention(
 
     scores = attention_scores(query, cast(key, query.dtype), scale)
     capped = soft_cap(scores, softcap)
-    weights = Softmax(masked(capped, visible, bias))
+    weights: Value = Softmax(masked(capped, visible, bias))
     y = grouped_product(weights, cast(value, query.dtype))
     if visible and (mask or lengths or left_window_size >= 0):
         alive = sees_any(visible, y)

@@ -7,6 +7,7 @@ from tflconv.ir.build import (
     channels_first,
     channels_last,
     concat,
+    move_axis,
     narrow,
     pad,
     reshape,
@@ -24,6 +25,7 @@ from tflconv.ir.ops.linear import Conv
 from tflconv.ir.ops.movement import UpdateSlice
 from tflconv.ir.types import f32, i32
 from tflconv.onnx.ops.convolution import window_of
+from tflconv.onnx.ops.microsoft_attention import MICROSOFT, refuse
 from tflconv.onnx.registry import choice, lowers
 
 
@@ -58,9 +60,10 @@ def linear_attention(
     heads = v_num_heads or kv_num_heads
     q, k = by_head(cast(query, f32), q_num_heads), by_head(cast(key, f32), kv_num_heads)
     v = by_head(cast(value, f32), heads)
-    if q_num_heads % kv_num_heads or heads % kv_num_heads:
-        raise Invalid(f"its query and value heads are not multiples of {kv_num_heads} key heads")
-    q, k = (_repeat_heads(x, heads // kv_num_heads) for x in (scaled(q, scale or None), k))
+    if max(q_num_heads, heads) % min(q_num_heads, heads) or heads % kv_num_heads:
+        raise Invalid(f"its query and key heads do not group with {heads} value heads")
+    q = _repeat_heads(scaled(q, scale or None), max(heads // q_num_heads, 1))
+    k = _repeat_heads(k, heads // kv_num_heads)
     batch, length, readers, width = q.shape
     shape = (batch, heads, width, v.shape[3])
     gate = decay and Exp(by_head(cast(decay, f32), heads))
@@ -132,3 +135,64 @@ def causal_convolution(
         channels_last(padded), channels_last(weights), bias, (1,), (dilation,), (0,), (0,), groups
     )
     return [channels_first(y if activation == "none" else y * Sigmoid(y)), state]
+
+
+@lowers("LinearAttention", domain=MICROSOFT, limits="no `state_window`")
+def microsoft_linear_attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    past: Value | None = None,
+    decay: Value | None = None,
+    beta: Value | None = None,
+    *,
+    q_num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    update_rule: str = "gated_delta",
+    chunk_size: int = 0,
+    state_window: int = 0,
+) -> list[Value]:
+    """Here `kv_num_heads` counts the values' heads, and the keys may have fewer."""
+    refuse(state_window=state_window)
+    key_heads = key.shape[-1] * q_num_heads // query.shape[-1]
+    return linear_attention(
+        query,
+        key,
+        value,
+        past,
+        decay if "gated" in update_rule else None,
+        beta if "delta" in update_rule else None,
+        q_num_heads=q_num_heads,
+        kv_num_heads=key_heads if isinstance(key_heads, int) else kv_num_heads,
+        v_num_heads=kv_num_heads,
+        scale=scale,
+        update_rule=update_rule,
+        outputs=2,
+    )[:2]
+
+
+@lowers("CausalConvWithState", domain=MICROSOFT, limits="one spatial axis; no `state_window`")
+def microsoft_causal_convolution(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    past: Value | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+    ndim: int = 1,
+    channels_last: int = 0,
+    state_window: int = 0,
+) -> list[Value]:
+    refuse(ndim=ndim != 1, state_window=state_window)
+    if not channels_last:
+        return causal_convolution(x, weights, bias, past, activation=activation, dilation=dilation)
+
+    def turned(x: Value) -> Value:
+        return move_axis(reshape(x, (*x.shape[:2], weights.shape[0])), 2, 1)
+
+    results = causal_convolution(
+        turned(x), weights, bias, past and turned(past), activation=activation, dilation=dilation
+    )
+    return [reshape(move_axis(y, 1, 2), (y.shape[0], y.shape[2], *x.shape[2:])) for y in results]

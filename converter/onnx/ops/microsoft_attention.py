@@ -43,7 +43,7 @@ from tflconv.onnx.registry import lowers
 MICROSOFT = "com.microsoft"
 
 
-def _refuse(**features: object) -> None:
+def refuse(**features: object) -> None:
     for name, given in features.items():
         if given:
             raise Unsupported(f"its {name} is not supported", f"export the model without {name}")
@@ -111,7 +111,7 @@ def projected_attention(
     past_present_share_buffer: int = 0,
     outputs: int,
 ) -> list[Value]:
-    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     widths = qkv_hidden_sizes or 3
     parts = [matmul(x, part) for part in split(weights, widths, 1)]
     if bias:
@@ -146,7 +146,7 @@ def multi_head_attention(
     scale: float = 0.0,
     mask_filter_value: float = -10000.0,
 ) -> list[Value]:
-    _refuse(past_sequence_length=past_length, cache_indirection=indirection)
+    refuse(past_sequence_length=past_length, cache_indirection=indirection)
 
     def unpacked(x: Value, count: int) -> list[Value]:
         batch, length, heads, _, width = x.shape
@@ -188,7 +188,7 @@ def _written(past: Value | None, new: Value, first: Value, size: Dim) -> Value:
 @lowers(
     "GroupQueryAttention",
     domain=MICROSOFT,
-    limits="causal only; no quantized or sliding cache, Q/K norm, `query_seqlens` or `qk_output`",
+    limits="no quantized or sliding cache, Q/K norm, `query_seqlens` or `qk_output`",
 )
 def group_query_attention(
     q: Value,
@@ -225,13 +225,12 @@ def group_query_attention(
     v_quant_type: str = "NONE",
     kv_cache_bit_width: int = 0,
 ) -> list[Value]:
-    _refuse(
+    refuse(
         cache_quantization=k_scale or v_scale or {k_quant_type, v_quant_type} != {"NONE"},
         q_norm_weight=q_norm or k_norm,
         query_seqlens=query_seqlens,
         qk_output=qk_output,
         sliding_window_cache=sliding_window_cache,
-        bidirectional_attention=not causal,
     )
     if last is None or total is None:
         raise Invalid("its seqlens_k or its total_sequence_length is missing")
@@ -240,7 +239,7 @@ def group_query_attention(
         q, k, v = split(packed, (num_heads, kv_num_heads, kv_num_heads), 1)
     q, k, v = split_heads(q, num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
     count = q.shape[2]
-    _refuse(borrowed_cache=k.shape[2] == 0 and count != 0)
+    refuse(borrowed_cache=k.shape[2] == 0 and count != 0)
     last = per_batch(cast(last, i32))
     # A prompt starts at 0 and is padded on the right; later tokens end at `last`.
     is_later = reshape(cast(total, i32), ()) > count
@@ -261,7 +260,7 @@ def group_query_attention(
 
     query = at_least_float32(q)
     scores = soft_cap(attention_scores(query, cast(k, query.dtype), scale or None), softcap)
-    visible = iota(keys) <= minimum(queries, last)
+    visible = iota(keys) <= (minimum(queries, last) if causal else last)
     if local_window_size >= 0:
         visible &= queries - local_window_size < iota(keys)
     bias = bias and pad(cast(bias, query.dtype), [3], [0], [keys - bias.shape[3]])
@@ -290,7 +289,7 @@ def rotary_embedding(
     is_packed_batching: int = 0,
     scale: float = 1.0,
 ) -> Value:
-    _refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
+    refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
     if position_ids.rank < 2:  # the first position, from which the rest count up
         position_ids = unsqueeze(iota(x.shape[-2]) + flatten(cast(position_ids, i32)), 0)
     heads = num_heads or x.shape[-1] // (2 * cos.shape[1])
