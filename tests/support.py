@@ -72,7 +72,7 @@ def assert_close(got, want, atol=0.0):
     np.testing.assert_allclose(got, want, rtol, max(atol, rtol * scale + 1e-6))
 
 
-def assert_file_gives(data, cases, atol=0.0):
+def assert_file_gives(data, cases, atol=0.0, judge=assert_close):
     """For each pair of feeds and outputs, in one interpreter; with XNNPACK and without."""
     folder, numbers = _scratch()
     path = Path(folder.name, f"{next(numbers)}.tflite")
@@ -81,7 +81,7 @@ def assert_file_gives(data, cases, atol=0.0):
         _runtime("litert").load_litert(path, xnnpack)
         for feeds, wanted in cases:
             for got, want in zip(_runtime("litert").run(feeds), wanted, strict=True):
-                assert_close(got, want, atol)
+                judge(got, want, atol)
 
 
 def run_onnx(model, feeds):
