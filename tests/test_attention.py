@@ -140,6 +140,9 @@ def test_group_query_attention(attributes, operands):
         "u = Add(t, m) y = Add(u, i)",
         "t, i = SimplifiedLayerNormalization(x, g) y = Add(t, i)",
         "t = Affine<alpha=2.0, beta=1.0>(x) y = ScaledTanh<alpha=2.0, beta=0.5>(t)",
+        "t = com.microsoft.GatedRMSNorm(x, g, z) y = com.microsoft.ScaledSiLU<alpha=0.5>(t)",
+        "t, u = com.microsoft.LinearAttentionGate(x, g, b, z) y = Add(t, u)",
+        "t = ReduceMean<axes=[2]>(z) y = com.microsoft.GatedAdd(x, z, t)",
         "y = ParametricSoftplus<alpha=2.0, beta=0.5>(x)",
         """t, n, s = com.microsoft.EmbedLayerNormalization(ids, ids, table, table, table, g, b)
     y = Add(t, s)""",
@@ -161,7 +164,8 @@ def test_fused_image_layers():
         """(float[B,2,6,7] x, float[B,3,3,2] z) => (float[B,3,3,2] y) {
         s = ImageScaler<scale=0.5, bias=[1.0, -1.0]>(x)
         c = Crop<border=[1, 0, 2, 1]>(s)
-        y = com.microsoft.FusedConv<activation="Clip", activation_params=[-1.0, 2.0]>(c, w, b, z) }""",
+        y = com.microsoft.FusedConv<activation="Clip", activation_params=[-1.0, 2.0]>
+        (c, w, b, z) }""",
         opset=9,
         sizes=SIZES,
         w=normal(3, 2, 3, 3),
@@ -234,3 +238,16 @@ def test_what_is_not_implemented_is_refused():
     )
     with pytest.raises(tflconv.ConversionError, match="do_rotary"):
         tflconv.convert(model)
+
+
+@pytest.mark.parametrize("layout", [0, 1])
+def test_multimodal_rotary(layout):
+    convert_and_compare(
+        f"""(float[B,S,32] x, int64[3,B,S] at) => (float[B,S,32] y) {{
+        y = com.microsoft.MRotaryEmbedding<mrope_section=[5,2,1], mrope_layout={layout},
+        num_heads=2>
+        (x, at, cos, sin) }}""",
+        sizes=SIZES,
+        cos=normal(32, 8),
+        sin=normal(32, 8, seed=1),
+    )

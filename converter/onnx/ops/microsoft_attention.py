@@ -36,7 +36,7 @@ from tflconv.ir.node import Value
 from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.ops.reduction import Softmax
 from tflconv.ir.types import i32
-from tflconv.onnx.ops.attention import after_past, rotate_heads
+from tflconv.onnx.ops.attention import after_past
 from tflconv.onnx.ops.normalization import at_least_float32
 from tflconv.onnx.registry import lowers
 
@@ -274,26 +274,3 @@ def group_query_attention(
     if local_window_size >= 0:  # the window of a padding token may hold no key
         y *= sees_any(visible, y)
     return [cast(merge_heads(y), q.dtype), k, v]
-
-
-@lowers("RotaryEmbedding", domain=MICROSOFT, limits="no `is_packed_batching`; `scale` is 1")
-def rotary_embedding(
-    x: Value,
-    position_ids: Value,
-    cos: Value,
-    sin: Value,
-    *,
-    interleaved: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-    is_packed_batching: int = 0,
-    scale: float = 1.0,
-) -> Value:
-    refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
-    if position_ids.rank < 2:  # the first position, from which the rest count up
-        position_ids = unsqueeze(iota(x.shape[-2]) + flatten(cast(position_ids, i32)), 0)
-    heads = num_heads or x.shape[-1] // (2 * cos.shape[1])
-    if not isinstance(heads, int):
-        raise Unsupported("its heads are not known until run time", "fix the sizes with --shape")
-    cos, sin = Gather(cos, position_ids, 0), Gather(sin, position_ids, 0)
-    return rotate_heads(x, cos, sin, heads, rotary_embedding_dim, interleaved)

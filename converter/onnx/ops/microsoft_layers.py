@@ -133,6 +133,21 @@ lowers("FastGelu", domain=MICROSOFT)(lambda x, bias=None: Gelu(_plus(x, bias), T
 lowers("GemmFastGelu", domain=MICROSOFT)(lambda x, w, bias=None: Gelu(_plus(x @ w, bias), True))
 lowers("QuickGelu", domain=MICROSOFT)(lambda x, *, alpha=1.702: x * Sigmoid(x * alpha))
 lowers("BiasAdd", domain=MICROSOFT)(lambda x, bias, skip: x + bias + skip)
+lowers("GatedAdd", domain=MICROSOFT, limits="no `gate_weight`")(lambda x, y, gate: x + y * gate)
+
+
+@lowers("ScaledSiLU", domain=MICROSOFT)
+def scaled_silu(x: Value, scale: Value | None = None, *, alpha: float = 1.0) -> Value:
+    x = x * (reshape(cast(scale, x.dtype), ()) if scale else alpha)
+    return x * Sigmoid(x)
+
+
+@lowers("LinearAttentionGate", domain=MICROSOFT)
+def linear_attention_gate(
+    a: Value, bias: Value, scale: Value, b: Value | None = None
+) -> list[Value]:
+    decay = cast(_standard("Softplus", [cast(a, bias.dtype) + bias]) * scale, a.dtype)
+    return [decay, Sigmoid(b)] if b else [decay]
 
 
 @lowers("BiasSplitGelu", domain=MICROSOFT)
@@ -162,6 +177,17 @@ def simplified_layer_norm(
         mean(wide * wide, range(normal_axis(axis, x.rank), x.rank)), epsilon
     )
     return [cast(wide * inverse, scale.dtype) * scale, cast(inverse, f32)]
+
+
+@lowers("GatedRMSNorm", domain=MICROSOFT)
+def gated_rms_norm(
+    x: Value, scale: Value, gate: Value, *, activation: str = "silu", epsilon: float = 1e-5
+) -> Value:
+    choice(activation, ("silu", "swish", "sigmoid"), "activation")
+    rows = reshape(cast(x, f32), (-1, scale.shape[0]))
+    y = reshape(simplified_layer_norm(rows, cast(scale, f32), epsilon=epsilon)[0], x.shape)
+    gate = cast(gate, f32)
+    return cast(y * (Sigmoid(gate) if activation == "sigmoid" else gate * Sigmoid(gate)), x.dtype)
 
 
 @lowers("SkipLayerNormalization", domain=MICROSOFT)
