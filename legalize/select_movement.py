@@ -24,7 +24,8 @@ from tflconv.ir.ops.movement import (
 )
 from tflconv.ir.ops.random import Random
 from tflconv.ir.types import Attributes, f32, i32
-from tflconv.legalize.builtin import Builtin, builtin
+from tflconv.legalize.builtin import builtin
+from tflconv.legalize.distinct import Distinct
 from tflconv.legalize.select import emit, selects, vector
 
 
@@ -168,17 +169,9 @@ def suppress_overlaps(op: SuppressOverlaps) -> Value:
     return emit(op, op.boxes, scores, size_value(op.limit), op.threshold, const(-math.inf, f32))
 
 
-class _Draw(Builtin):
-    """A kernel that no other can stand for, however alike they look."""
-
-    @property
-    def key(self) -> tuple[object, ...]:
-        return (self,)
-
-
 _RANDOM_KERNELS = {"uniform": "RANDOM_UNIFORM", "normal": "RANDOM_STANDARD_NORMAL"}
 
 
 @selects(lambda op: _RANDOM_KERNELS[op.distribution])
 def random(op: Random) -> Value:
-    return _Draw(_RANDOM_KERNELS[op.distribution], (vector(op.shape),), op.types, Attributes())
+    return Distinct(_RANDOM_KERNELS[op.distribution], (vector(op.shape),), op.types, Attributes())

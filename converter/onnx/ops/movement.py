@@ -232,9 +232,8 @@ def pad_with(
         return pad(x, named, before, after, fill)
     # What is cut goes first, and is not there to be repeated.
     x = pad(x, named, (dim_min(n, 0) for n in before), (dim_min(n, 0) for n in after))
-    grown = [
-        (a, dim_max(m, 0), dim_max(n, 0)) for a, m, n in zip(named, before, after, strict=True)
-    ]
+    amounts_by_axis = zip(named, before, after, strict=True)
+    grown = [(axis, dim_max(m, 0), dim_max(n, 0)) for axis, m, n in amounts_by_axis]
     grown = [entry for entry in grown if entry[1:] != (0, 0)]
     fits = all(at_most(n + 1, x.shape[axis]) for axis, *sides in grown for n in sides)
     if mode == "reflect" and grown and fits:
