@@ -15,6 +15,7 @@ from tflconv.ir.dims import MAX_SIZE
 from tflconv.ir.examples import Assignment, example_sizes
 from tflconv.ir.function import Module
 from tflconv.ir.inputs import InputSizes
+from tflconv.ir.loops import unrolling
 from tflconv.ir.printer import format_module
 from tflconv.model import Model, protect_inputs, scratch_file
 from tflconv.passes.interface import move_channels_last
@@ -37,6 +38,7 @@ def convert(
     shape: Mapping[str, Sequence[int | None]] | None = None,
     dim: Mapping[str, int] | None = None,
     channels_last: str | Iterable[str] = (),
+    unroll: bool = False,
     dump_ir: PathLike | None = None,
 ) -> Model:
     """Convert a model to TFLite. Prints nothing; raises `ConversionError` if it is refused.
@@ -47,6 +49,7 @@ def convert(
         shape: Sizes for inputs, by name. None leaves a size open.
         dim: Sizes for named dimensions, such as `{"batch": 1}`.
         channels_last: Inputs and outputs whose channels go last, or "auto" for the images.
+        unroll: Write out the steps of recurrent layers, and of loops with a fixed trip count.
         dump_ir: A folder for the IR after each pass.
     """
     started = time.perf_counter()
@@ -54,7 +57,7 @@ def convert(
     moved = [channels_last] if isinstance(channels_last, str) else list(channels_last)
     opened = open_source(source)
     observe = _dumper(Path(dump_ir)) if dump_ir else lambda name, module: None
-    with collecting_warnings() as warnings:
+    with collecting_warnings() as warnings, unrolling(unroll):
         imported, files = opened.load(sizes)
         if output is not None:
             protect_inputs(Path(output), files)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tflconv.ir.constants import fold
 from tflconv.ir.diagnostics import located
-from tflconv.ir.dims import Symbol, symbol_of, symbols_in
+from tflconv.ir.dims import Dim, Symbol, symbol_of, symbols_in
 from tflconv.ir.node import Param, Value, serials
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -154,6 +154,10 @@ class Trace:
         self._first_value = next(serials)
         self._first_symbol = Symbol().serial
         self.captures: list[Value] = []
+
+    def is_outer(self, dim: Dim) -> bool:
+        """Whether a size means the same outside the regions."""
+        return all(symbol.serial < self._first_symbol for symbol in symbols_in([dim]))
 
     def close(self, *bodies: tuple[Sequence[Param], Sequence[Value]]) -> list[Function]:
         """A function for each pair of parameters and results."""

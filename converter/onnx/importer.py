@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Sequence
-from typing import Any
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 from tflconv.ir.constants import fold
 from tflconv.ir.diagnostics import (
@@ -17,24 +18,50 @@ from tflconv.ir.diagnostics import (
     refusal,
 )
 from tflconv.ir.dims import fresh
-from tflconv.ir.function import DEFAULT_SIGNATURE, Function, Module, Signature
+from tflconv.ir.function import DEFAULT_SIGNATURE, Function, Module, Signature, Trace
 from tflconv.ir.inputs import InputSizes
 from tflconv.ir.node import Param, Value
-from tflconv.ir.types import Type
+from tflconv.ir.ops.control import RanksDiffer, Varying, composite
+from tflconv.ir.types import Attributes, Type
 from tflconv.onnx import ops
-from tflconv.onnx.proto import Declaration, Graph, Model, Node, Tensor
-from tflconv.onnx.registry import NEWEST_OPSET, Lowering, find_lowering
-from tflconv.onnx.schedule import live_nodes
+from tflconv.onnx.containers import CONTAINER_OPS, flattened, guarded, joined
+from tflconv.onnx.proto import Declaration, Definition, Graph, Model, Node, Reference, Tensor
+from tflconv.onnx.registry import NEWEST_OPSET, find_lowering
+from tflconv.onnx.schedule import live_nodes, reads, split_off_independent
+from tflconv.onnx.standard import standard_definition
+from tflconv.onnx.subgraphs import Failed, OneBranchFails, Subgraph, both_branches
 from tflconv.onnx.tensors import Weights, element_type
 
 #: Importing these fills the registry.
 LOWERING_MODULES = ops
 
-Scope = ChainMap[str, Any]
+#: How deep functions, subgraphs and forks may nest, and how many nodes may be lowered inside them.
+MAX_DEPTH = 48
+MAX_EXPANSION = 500_000
+
+#: In a function's scope, an input that its caller left out. None is a value that was refused.
+_OMITTED = object()
 
 
-class _Blocked(Exception):
-    """A value is missing because of a problem that is already recorded."""
+class _Frame(NamedTuple):
+    """What the nodes of one graph, or of one call, can see."""
+
+    scope: ChainMap[str, Any]
+    opsets: dict[str, int]
+    attributes: dict[str, Any]
+    callers: tuple[tuple[str, str, str], ...] = ()
+    prefix: str = ""
+    depth: int = 0
+
+    def nested(self, names: dict[str, Any]) -> _Frame:
+        if self.depth >= MAX_DEPTH:
+            cause = f"functions and subgraphs are nested more than {MAX_DEPTH} deep"
+            raise refusal(cause, "inline some of them when you export the model")
+        return self._replace(scope=self.scope.new_child(names), depth=self.depth + 1)
+
+    def locate(self, node: Node) -> Location:
+        name = self.prefix + (node.name or next(filter(None, node.outputs)))
+        return Location(name, f"{_full_name(node)}, opset {self.opsets.get(node.domain, 1)}")
 
 
 def import_model(model: Model, weights: Weights, sizes: InputSizes) -> Module:
@@ -44,11 +71,19 @@ def import_model(model: Model, weights: Weights, sizes: InputSizes) -> Module:
             f"the model uses opset {opsets['']}, and the newest known is {NEWEST_OPSET}",
             f"export it with opset {NEWEST_OPSET} or lower, or upgrade tflconv",
         )
-    graph, importer = model.graph, Importer(weights, opsets)
+    graph, importer = model.graph, Importer(weights, model.definitions())
     inputs = [value for value in graph.inputs if value.name not in graph.initializers]
     sizes.check_names({value.name: value.shape for value in inputs})
     params = {value.name: importer.param(value, sizes) for value in inputs}
-    results = importer.graph(graph, params, ChainMap())
+    try:
+        results = importer.graph(graph, params, _Frame(ChainMap(), opsets, {}))
+    except Failed as failure:
+        raise ConversionError(importer.problems + failure.problems) from None
+    for output, result in zip(graph.outputs, results, strict=True):
+        if not isinstance(result, Value) or output.kind in ("sequence", "optional"):
+            cause = "it is a sequence or an optional, and LiteRT gives only tensors"
+            hint = "export the model with tensors as its outputs"
+            importer.problems.append(Problem(f"output '{output.name}'", "", cause, hint))
     if importer.problems:
         raise ConversionError(importer.problems)
     function = Function(filter(None, params.values()), results)
@@ -56,8 +91,10 @@ def import_model(model: Model, weights: Weights, sizes: InputSizes) -> Module:
 
 
 class Importer:
-    def __init__(self, weights: Weights, opsets: dict[str, int]) -> None:
-        self._weights, self._opsets = weights, opsets
+    def __init__(self, weights: Weights, functions: dict[tuple[str, str, str], Definition]) -> None:
+        self._weights, self._functions = weights, functions
+        self._varying: dict[object, Varying] = defaultdict(set)
+        self._expansion = 0
         self.problems: list[Problem] = []
 
     def param(self, value: Declaration, sizes: InputSizes) -> Param | None:
@@ -75,63 +112,192 @@ class Importer:
             self.problems.append(problem.at(location))
             return None
 
-    def graph(self, graph: Graph, arguments: dict[str, Any], outer: Scope) -> list[Any]:
-        """The values of the graph's outputs, or nothing if it has problems."""
-        scope = outer.new_child(graph.initializers | arguments)
+    def graph(self, graph: Graph, arguments: dict[str, Any], outer: _Frame) -> list[Any]:
+        """The values of the graph's outputs. Raises `Failed` if it has problems."""
+        frame = outer.nested(graph.initializers | arguments)
         wanted = [value.name for value in graph.outputs]
-        declarations: dict[str, Declaration] = {}
-        try:
-            for node in live_nodes(graph.nodes, wanted):
-                if not self._node(node, scope):
-                    declarations = declarations or graph.declarations()
-                    scope.update({name: _stand_in(declarations.get(name)) for name in node.outputs})
-            return [self._value(name, scope) for name in wanted]
-        except Unsupported as problem:
-            self.problems.append(problem.at(Location()))
-        except _Blocked:
-            pass
-        return []
+        return self._body(graph.nodes, wanted, frame, cache(graph.declarations))
 
-    def _node(self, node: Node, scope: Scope) -> bool:
-        """Define the node's outputs, if it can be lowered."""
-        opset = self._opsets.get(node.domain, 1)
-        op = f"{node.domain}.{node.op}" if node.domain else node.op
-        location = Location(node.name or next(filter(None, node.outputs)), f"{op}, opset {opset}")
+    def _body(
+        self,
+        nodes: Sequence[Node],
+        wanted: Sequence[str],
+        frame: _Frame,
+        declarations: Callable[[], dict[str, Declaration]] = dict,
+    ) -> list[Any]:
+        """The values of `wanted`, once the nodes that they need are lowered."""
+        failures: list[Failed] = []
+        conditions: list[Value] = []
         try:
-            lowering = self._lowering(node, opset)
+            pending = live_nodes(nodes, wanted)[::-1]
+            while pending:
+                node = pending.pop()
+                try:
+                    try:
+                        conditions += self._node(node, frame)
+                    except RanksDiffer:
+                        independent, dependent = split_off_independent(node, pending[::-1])
+                        if independent:
+                            pending = [*independent, node, *dependent][::-1]
+                        else:
+                            conditions += self._fork(node, pending, wanted, frame)
+                except Failed as failure:
+                    failures.append(failure)
+                    frame.scope.update({n: _stand_in(declarations().get(n)) for n in node.outputs})
+            if not failures:
+                return [guarded(self._value(name, frame), conditions) for name in wanted]
+        except Unsupported as problem:
+            failures.append(Failed.of(problem, Location()))
+        raise Failed([p for each in failures for p in each.problems], failures[0].is_invalid)
+
+    def _node(self, node: Node, frame: _Frame) -> list[Value]:
+        """Define the node's outputs. Returns conditions without which the source fails."""
+        self._expansion += frame.depth > 1
+        if self._expansion > MAX_EXPANSION:
+            cause = f"functions and subgraphs expand to more than {MAX_EXPANSION:,} nodes"
+            raise refusal(cause, "convert without --unroll, or split the model")
+        location, conditions = frame.locate(node), []
+        try:
             with located(location):
-                inputs = [self._value(name, scope) if name else None for name in node.inputs]
-                attributes = {name: self._attribute(v) for name, v in node.attributes.items()}
-                results = lowering(_trimmed(inputs), attributes, len(_trimmed(node.outputs)), opset)
+                try:
+                    results = self._lower(node, frame)
+                except OneBranchFails as rest:
+                    results, conditions = rest.results, [rest.condition]
                 if len(results) < len(_trimmed(node.outputs)):
                     raise Unsupported(f"only its first {len(results)} outputs are supported")
                 for name, result in zip(node.outputs, results, strict=False):
-                    scope[name] = fold(result) if isinstance(result, Value) else result
-            return True
+                    frame.scope[name] = fold(result) if isinstance(result, Value) else result
         except Unsupported as problem:
-            self.problems.append(problem.at(location))
-        except _Blocked:
-            pass
-        return False
+            if isinstance(problem, RanksDiffer) and node.op == "If":
+                raise
+            raise Failed.of(problem, location) from None
+        return conditions
 
-    def _lowering(self, node: Node, opset: int) -> Lowering:
-        if (lowering := find_lowering(node.domain, node.op, opset)) is None:
-            raise Unsupported(
-                "this op is not supported",
-                "express it with supported ops when you export the model",
-            )
-        if unknown := lowering.unknown_attributes(node.attributes):
+    def _lower(self, node: Node, frame: _Frame) -> list[Any]:
+        opset, key = frame.opsets.get(node.domain, 1), (node.domain, node.op, node.overload)
+        lowering = find_lowering(node.domain, node.op, opset)
+        definition = None if lowering else self._functions.get(key)
+        try:
+            inputs = _trimmed([self._value(name, frame) if name else None for name in node.inputs])
+        except Failed:
+            if lowering or definition:
+                raise
+            inputs = None  # an unknown op is worth reporting even so
+        attributes, outputs = self._attributes(node.attributes, frame), len(_trimmed(node.outputs))
+        if lowering is None or inputs is None:
+            definition = definition or standard_definition(node, opset, inputs, attributes)
+            if definition is None or inputs is None:
+                raise Unsupported(
+                    "this op is not supported",
+                    "express it with supported ops when you export the model",
+                )
+            return self._call(node, definition, inputs, attributes, frame)
+        if unknown := lowering.unknown_attributes(attributes):
             raise Unsupported(
                 f"its attribute {', '.join(map(repr, unknown))} is not supported",
                 "export the model with another opset",
             )
-        return lowering
+        if not all(x is None or isinstance(x, Value) for x in inputs):
+            if node.op == "Identity":
+                return list(inputs)
+            if node.op not in CONTAINER_OPS:
+                raise Invalid("it takes tensors, not sequences or optionals")
+        return lowering(inputs, attributes, outputs, opset)
 
-    def _attribute(self, attribute: Any) -> Any:
-        return self._weights.constant(attribute) if isinstance(attribute, Tensor) else attribute
+    def _call(
+        self,
+        node: Node,
+        definition: Definition,
+        inputs: Sequence[Any],
+        attributes: dict[str, Any],
+        caller: _Frame,
+    ) -> list[Any]:
+        key = (node.domain, node.op, node.overload)
+        if key in caller.callers:
+            raise Unsupported("this function calls itself", "write the recursion as a Loop")
+        if len(inputs) > len(definition.inputs) or len(node.outputs) > len(definition.outputs):
+            raise Invalid("it has more inputs or outputs than its function")
+        attributes = self._attributes(definition.defaults, caller) | attributes
+        frame = caller._replace(
+            scope=ChainMap(),
+            opsets=caller.opsets | definition.opsets,
+            attributes=attributes,
+            callers=(*caller.callers, key),
+            prefix=f"{caller.locate(node).name}/",
+        )
+        used = [index for index, name in enumerate(node.outputs) if name]
+        tensors, rebuild_inputs = flattened(inputs)
+        rebuilders = []
 
-    def _value(self, name: str, scope: Scope) -> Any:
-        names = next((names for names in scope.maps if name in names), None)
+        def decompose(*arguments: Value) -> list[Value]:
+            given = dict(zip(definition.inputs, rebuild_inputs(arguments), strict=False))
+            names = {n: _OMITTED if given.get(n) is None else given[n] for n in definition.inputs}
+            wanted = [definition.outputs[index] for index in used]
+            results, rebuild = flattened(self._body(definition.nodes, wanted, frame.nested(names)))
+            rebuilders.append(rebuild)
+            return results
+
+        results = composite(_full_name(node), tensors, Attributes(attributes), decompose)
+        by_index = dict(zip(used, rebuilders[0](results), strict=True))
+        return [by_index.get(index) for index in range(len(node.outputs))]
+
+    def _fork(
+        self, node: Node, pending: list[Node], wanted: Sequence[str], frame: _Frame
+    ) -> list[Value]:
+        """Lower an If whose branches differ in rank, by taking later nodes into both branches."""
+        condition = self._value(node.inputs[0], frame)
+        bodies = self._attributes(node.attributes, frame)
+        rest, trace = pending[::-1], Trace()
+        sides = [frame.nested({}), frame.nested({})]
+
+        def live(done: int) -> list[str]:
+            needed = {name for later in rest[done:] for name in reads(later)}.union(wanted)
+            return [
+                name for each in (node, *rest[:done]) for name in each.outputs if name in needed
+            ]
+
+        def values(side: _Frame, done: int) -> list[Any]:
+            return [side.scope[name] for name in live(done)]
+
+        def advance(side: _Frame, start: int, stop: int) -> None:
+            names = live(stop)
+            side.scope.update(zip(names, self._body(rest[start:stop], names, side), strict=True))
+
+        done, conditions = 0, []
+        try:
+            with located(frame.locate(node)):
+                for side, name in zip(sides, ("then_branch", "else_branch"), strict=True):
+                    side.scope.update(zip(node.outputs, bodies[name](), strict=False))
+                while done < len(rest) and not _agree(*(values(side, done) for side in sides)):
+                    # A second If may fork too, and then needs all that follows it.
+                    start, done = done, len(rest) if rest[done].op == "If" else done + 1
+                    steps = (partial(advance, side, start, done) for side in sides)
+                    both_branches(condition, *steps)
+                results = joined(trace, condition, *(values(side, done) for side in sides))
+        except OneBranchFails as survivor:
+            results, conditions = values(sides[survivor.index], done), [survivor.condition]
+        except Unsupported as problem:
+            raise Failed.of(problem, frame.locate(node)) from None
+        frame.scope.update(zip(live(done), results, strict=True))
+        del pending[len(pending) - done :]
+        return conditions
+
+    def _attributes(self, attributes: dict[str, Any], frame: _Frame) -> dict[str, Any]:
+        resolved = {}
+        for name, value in attributes.items():
+            if isinstance(value, Reference):
+                value = frame.attributes.get(value.name)
+            elif isinstance(value, Tensor):
+                value = self._weights.constant(value)
+            elif isinstance(value, Graph):
+                lower = partial(self.graph, value, outer=frame)
+                value = Subgraph(value, lower, self._varying[value.message])
+            if value is not None:
+                resolved[name] = value
+        return resolved
+
+    def _value(self, name: str, frame: _Frame) -> Any:
+        names = next((names for names in frame.scope.maps if name in names), None)
         if names is None:
             raise Invalid(f"nothing defines the value '{name}'")
         if isinstance(names[name], Tensor):
@@ -139,8 +305,23 @@ class Importer:
             with located(Location(name)):
                 names[name] = self._weights.constant(tensor)
         if names[name] is None:
-            raise _Blocked
-        return names[name]
+            raise Failed([])  # the problem is already recorded
+        return None if names[name] is _OMITTED else names[name]
+
+
+def _full_name(node: Node) -> str:
+    return f"{node.domain}.{node.op}" if node.domain else node.op
+
+
+def _agree(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """Whether two branches can end here, with no rank in doubt and no known contents lost."""
+    return all(
+        isinstance(a, Value)
+        and isinstance(b, Value)
+        and a.rank == b.rank
+        and ((a.known is None and b.known is None) or a.key == b.key)
+        for a, b in zip(first, second, strict=True)
+    )
 
 
 def _trimmed(items: Sequence[Any]) -> Sequence[Any]:

@@ -53,10 +53,27 @@ class Graph(NamedTuple):
         return {value.name: value for value in (*stated, *self.outputs)}
 
 
+class Definition(NamedTuple):
+    """A function: an op that is defined by other ops."""
+
+    inputs: list[str]
+    outputs: list[str]
+    nodes: list[Node]
+    defaults: dict[str, Any]
+    opsets: dict[str, int]
+
+
 class Model(NamedTuple):
     graph: Graph
     opsets: dict[str, int]
     message: Message
+
+    def definitions(self) -> dict[tuple[str, str, str], Definition]:
+        """The model's own functions, by domain, name and overload."""
+        return {
+            (_domain(entry.text(10)), entry.text(1), entry.text(13)): parse_definition(entry)
+            for entry in self.message.messages(25)
+        }
 
 
 def parse_model(data: memoryview) -> Model:
@@ -85,6 +102,16 @@ def parse_graph(message: Message) -> Graph:
     )
 
 
+def parse_definition(message: Message) -> Definition:
+    return Definition(
+        inputs=message.texts(4),
+        outputs=message.texts(5),
+        nodes=[parse_node(node) for node in message.messages(7)],
+        defaults=parse_attributes(message, 11),
+        opsets=parse_opsets(message, 9),
+    )
+
+
 def parse_node(message: Message) -> Node:
     return Node(
         name=message.text(3),
@@ -98,7 +125,7 @@ def parse_node(message: Message) -> Node:
 
 
 def parse_attributes(message: Message, field: int) -> dict[str, Any]:
-    return {entry.text(1): _attribute(entry) for entry in message.messages(field)}
+    return {entry.text(1): parse_attribute(entry) for entry in message.messages(field)}
 
 
 def _tensor(message: Message) -> Tensor:
@@ -144,7 +171,7 @@ _ATTRIBUTES: dict[int, tuple[int, Any]] = {
 }
 
 
-def _attribute(message: Message) -> Any:
+def parse_attribute(message: Message) -> Any:
     if reference := message.text(21):
         return Reference(reference)
     # The oldest files leave the type out.

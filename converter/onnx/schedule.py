@@ -6,7 +6,7 @@ from tflconv.ir.diagnostics import Invalid
 from tflconv.onnx.proto import Graph, Node
 
 
-def _reads(node: Node) -> list[str]:
+def reads(node: Node) -> list[str]:
     """The names that `node` reads, including those that its subgraphs take from outside."""
     names = [name for name in node.inputs if name]
     for attribute in node.attributes.values():
@@ -19,7 +19,7 @@ def captured_names(graph: Graph) -> list[str]:
     own = {value.name for value in graph.inputs}.union(graph.initializers)
     own.update(name for node in graph.nodes for name in node.outputs)
     read = [
-        *(name for node in graph.nodes for name in _reads(node)),
+        *(name for node in graph.nodes for name in reads(node)),
         *(v.name for v in graph.outputs),
     ]
     return [name for name in dict.fromkeys(read) if name not in own]
@@ -36,7 +36,7 @@ def live_nodes(nodes: Sequence[Node], wanted: Iterable[str]) -> list[Node]:
     stack = [maker[name] for name in wanted if name in maker]
     while stack:
         if (index := stack.pop()) not in needs:
-            needs[index] = [maker[name] for name in _reads(nodes[index]) if name in maker]
+            needs[index] = [maker[name] for name in reads(nodes[index]) if name in maker]
             stack += needs[index]
 
     done: dict[int, None] = {}
@@ -52,3 +52,17 @@ def live_nodes(nodes: Sequence[Node], wanted: Iterable[str]) -> list[Node]:
             started.add(index)
             stack += pending
     return [nodes[index] for index in done]
+
+
+def split_off_independent(first: Node, rest: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+    """The nodes of `rest` that neither hold a subgraph nor wait for `first`, and the others."""
+    late = set(first.outputs)
+    independent, dependent = [], []
+    for node in rest:
+        holds_graph = any(isinstance(value, Graph) for value in node.attributes.values())
+        if holds_graph or late.intersection(reads(node)):
+            late.update(node.outputs)
+            dependent.append(node)
+        else:
+            independent.append(node)
+    return independent, dependent

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tflconv.ir.constants import scalar
+from tflconv.ir.constants import fold, scalar
 from tflconv.ir.diagnostics import Unsupported
-from tflconv.ir.dims import Dim, fresh, symbols_in
+from tflconv.ir.dims import Dim, Dims, fresh, symbols_in
 from tflconv.ir.function import Function, Trace
-from tflconv.ir.node import Param, Types, Value, Values, bundle
+from tflconv.ir.node import Const, Param, Sizes, Types, Value, Values, bundle
 from tflconv.ir.ops.movement import Reshape
 from tflconv.ir.types import Attributes, Type
 
@@ -78,6 +78,10 @@ def composite(
     ]
     [body] = trace.close((params, decompose(*given)))
     types = _joined_types(body.results, body.results, body)
+    pairs = zip(body.results, types, strict=True)
+    if any(x.is_constant or x.known is not None or x.type != t for x, t in pairs):
+        # The op would hide contents or sizes that its users may need.
+        return tuple(body.inline([*inputs, *trace.captures]))
     return Composite(types, tuple(trace.captures), name, tuple(inputs), attributes, body).results
 
 
@@ -87,47 +91,97 @@ def branch(
     """The results of one of two callables. If `condition` is constant, only that one is built."""
     if (taken := scalar(condition)) is not None:
         return tuple(then() if taken else otherwise())
-    condition = Reshape(condition, ())
-    trace = Trace()
-    first, second = trace.close(((), then()), ((), otherwise()))
+    return close_branch(Trace(), condition, then(), otherwise())
+
+
+def close_branch(
+    trace: Trace, condition: Value, then: Sequence[Value], otherwise: Sequence[Value]
+) -> Values:
+    """One of two lists of values, which were built since `trace` began."""
+    pairs = list(zip(then, otherwise, strict=True))
+    shared = [_shared(trace, a, b) for a, b in pairs]
+    if not (differing := [pair for pair, x in zip(pairs, shared, strict=True) if x is None]):
+        return tuple(filter(None, shared))
+    first, second = trace.close(*(((), side) for side in zip(*differing, strict=True)))
     types = _joined_types(first.results, second.results, first)
-    return If(types, tuple(trace.captures), condition, first, second).results
+    op = If(types, tuple(trace.captures), Reshape(condition, ()), first, second)
+    chosen = iter(op.results)
+    return tuple(x or next(chosen) for x in shared)
+
+
+def _shared(trace: Trace, a: Value, b: Value) -> Value | None:
+    """The constant or the sizes that both branches give, which thus stay known."""
+    a, b = fold(a), fold(b)
+    is_known = isinstance(a, Const) or (isinstance(a, Sizes) and all(map(trace.is_outer, a.dims)))
+    return a if is_known and a.key == b.key else None
+
+
+#: The carried values and axes whose sizes change from step to step.
+Varying = set[tuple[int, int]]
 
 
 def loop(
     initial: Sequence[Value], test: Callable[..., Value], body: Callable[..., Sequence[Value]]
 ) -> Values:
-    """The carried values after `body` has been applied to them for as long as `test` holds.
+    """The carried values after `body` has been applied to them for as long as `test` holds."""
+    trace, params, results = trace_step(initial, body, set())
+    return close_loop(trace, initial, test, params, results)
 
-    `body` is built again, with more sizes left open, for as long as it changes a size.
+
+def trace_step(
+    initial: Sequence[Value], body: Callable[..., Sequence[Value]], varying: Varying
+) -> tuple[Trace, list[Param], list[Value]]:
+    """Build `body` again, with more sizes left open, for as long as it changes a size.
+
+    A caller that keeps `varying` spares an inner loop these rounds in each round of an outer one.
     """
-    varying: set[tuple[int, int]] = set()
-
-    def carried_types() -> list[Type]:
-        return [
-            Type(x.dtype, tuple(fresh() if (i, a) in varying else n for a, n in enumerate(x.shape)))
-            for i, x in enumerate(initial)
-        ]
-
     while True:
         trace = Trace()
-        params = [Param(carried) for carried in carried_types()]
-        results = body(*params)
+        params = [
+            Param(Type(x.dtype, _opened(x.shape, [(i, a) in varying for a in range(x.rank)])))
+            for i, x in enumerate(initial)
+        ]
+        results = list(body(*params))
         changed = set()
         for index, (param, result) in enumerate(zip(params, results, strict=True)):
             _require_alike(param, result, "a value before and after a loop's step")
             changed |= {(index, a) for a, n in enumerate(param.shape) if n != result.shape[a]}
         if changed <= varying:
-            break
+            return trace, params, results
         varying |= changed
+
+
+def close_loop(
+    trace: Trace,
+    initial: Sequence[Value],
+    test: Callable[..., Value],
+    params: Sequence[Param],
+    results: Sequence[Value],
+) -> Values:
+    """The loop whose step, built since `trace` began, leads from `params` to `results`."""
+
+    def carried_types() -> Types:
+        return tuple(
+            Type(x.dtype, _opened(x.shape, [not trace.is_outer(n) for n in x.shape]))
+            for x in params
+        )
+
     tested = [Param(carried) for carried in carried_types()]
     regions = trace.close((tested, [Reshape(test(*tested), ())]), (params, results))
-    return While(tuple(carried_types()), tuple(trace.captures), tuple(initial), *regions).results
+    return While(carried_types(), tuple(trace.captures), tuple(initial), *regions).results
+
+
+def _opened(shape: Dims, is_open: Sequence[bool]) -> Dims:
+    return tuple(fresh() if opens else n for n, opens in zip(shape, is_open, strict=True))
+
+
+class RanksDiffer(Unsupported):
+    """One tensor of the file would need two ranks."""
 
 
 def _require_alike(a: Value, b: Value, what: str) -> None:
     if a.dtype is not b.dtype or a.rank != b.rank:
-        raise Unsupported(
+        raise RanksDiffer(
             f"{what} must have one dtype and rank, but they are {a.type} and {b.type}",
             "fix the sizes that decide the rank with --shape or --dim",
         )
