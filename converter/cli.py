@@ -73,6 +73,9 @@ def convert_command(
         list[str] | None,
         _option("--channels-last", "NAME", "Make an input or output NHWC; auto picks the images."),
     ] = None,
+    unroll: Annotated[
+        bool, typer.Option("--unroll", help="Write out the steps of RNNs and fixed loops.")
+    ] = False,
     check: Annotated[
         bool, typer.Option("--check", help="Compare the file in LiteRT with its source.")
     ] = False,
@@ -104,6 +107,7 @@ def convert_command(
             shape={name: _sizes(text) for name, text in _pairs("--shape", shape)},
             dim={name: _size(text) for name, text in _pairs("--dim", dim)},
             channels_last=channels_last or (),
+            unroll=unroll,
             dump_ir=dump_ir,
         )
         result = {"file": str(output), **converted.summary}
