@@ -4,6 +4,7 @@ from tflconv.ir.function import Function
 from tflconv.ir.rewrite import Rules, rewrite
 from tflconv.legalize import select_elementwise, select_layers, select_movement
 from tflconv.legalize.activations import FUSE_ACTIVATIONS
+from tflconv.legalize.distinct import SEPARATE_VIEWS
 from tflconv.legalize.dtypes import DTYPES
 from tflconv.legalize.ranks import RANKS
 from tflconv.legalize.select import SELECT
@@ -17,7 +18,7 @@ SELECTIONS = (select_elementwise, select_layers, select_movement)
 
 _LEGALIZE = Rules(TIDY, WINDOWS, DTYPES, RANKS)
 _SELECT = Rules(COMPUTE_SIZES, SELECT)
-_FUSE = Rules(FUSE_ACTIVATIONS, PRUNE_REGIONS)
+_FUSE = Rules(FUSE_ACTIVATIONS, PRUNE_REGIONS, SEPARATE_VIEWS)
 
 
 def legalize(function: Function) -> Function:
