@@ -163,8 +163,11 @@ def test_random_ops_are_independent_and_distributed_as_asked():
         numbers = Cast <to = 1> (picks)
         c = ReduceMean <keepdims = 0> (numbers)
         dropped = Dropout(x, ratio, training)
-        d = ReduceMax <keepdims = 0> (dropped)
+        root = Sqrt(dropped)
+        d = ReduceMean <keepdims = 0> (root)
     }"""
     model = onnx_model(graph, ratio=np.float32(0.75), training=True)
     feeds = {"x": np.ones(200_000, np.float32), "logits": np.log([[1, 9]], dtype=np.float32)}
-    assert_file_gives(bytes(tflconv.convert(model)), [(feeds, np.float32([2, 0.3, 0.9, 4]))], 0.05)
+    assert_file_gives(
+        bytes(tflconv.convert(model)), [(feeds, np.float32([2, 0.3, 0.9, 0.5]))], 0.05
+    )
