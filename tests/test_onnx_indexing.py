@@ -171,3 +171,28 @@ def test_random_ops_are_independent_and_distributed_as_asked():
     assert_file_gives(
         bytes(tflconv.convert(model)), [(feeds, np.float32([2, 0.3, 0.9, 0.5]))], 0.05
     )
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(float[N,8,M,2] x) => (float[] y) { y = DepthToSpace <blocksize = 2> (x) }",
+        "(float[N,M] x) => (float[] y) { y = CenterCropPad(x, image) }",
+        "(float[N,M] x) => (float[] y) { y = EyeLike <k = 1> (x) }",
+        "(float[N,M] x) => (float[] y) { y = Trilu <upper = 0> (x) }",
+        "(float[N,M] x) => (float[] y) { y = Tile(x, block) }",
+        "(int64[N,M] x) => (float[] y) { y = OneHot <axis = 1> (x, two, values) }",
+        "(float[N,M] x) => (float[] y, int64[] i) { y, i = TopK <axis = 0, largest = 0> (x, two) }",
+        "(float[N,8,9] x) => (float[] y) { y = Col2Im(x, image, block) }",
+        "(float[N,M] x) => (float[] y) { y = GatherElements <axis = 1> (x, places) }",
+        "(float[N,M] x, float[2,2] u) => (float[] y) { y = ScatterElements(x, places, u) }",
+        "(float[N,M,3] x) => (float[] y) { y = GatherND(x, places) }",
+        "(float[N] x) => (int64[] y, int64[] i) { y, i = Unique <axis = 0> (places) }",
+        "(float x) => (int64[] y) { y = NonZero(x) }",
+    ],
+)
+def test_open_sizes(graph):
+    weights = {"image": [4, 4], "block": [2, 2], "two": [2], "places": [[1, -1], [0, 1]]}
+    weights["values"] = np.float32([-1, 3])
+    used = {name: value for name, value in weights.items() if name in graph}
+    convert_and_compare(graph, sizes={"N": [3, 7], "M": [6, 3]}, **used)
