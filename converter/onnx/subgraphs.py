@@ -1,7 +1,8 @@
 """What lowerings see of the graphs that their nodes hold."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from tflconv.ir.diagnostics import Invalid, Location, Problem, Unsupported, warn
 from tflconv.ir.node import Value
@@ -20,7 +21,8 @@ class Failed(Exception):
         return Failed([problem.at(location)], isinstance(problem, Invalid))
 
 
-class Subgraph(NamedTuple):
+@dataclass(eq=False)
+class Subgraph:
     """Calling it lowers the graph, in the scope of the node that holds it."""
 
     graph: Graph

@@ -30,7 +30,7 @@ def if_else(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -
 def loop(
     limit: Value | None = None, condition: Value | None = None, *initial: Any, body: Subgraph
 ) -> list[Any]:
-    count = limit and dim_max(dims_of(reshape(limit, ()))[0], 0)
+    count = dim_max(dims_of(reshape(limit, ()))[0], 0) if limit else None
     if isinstance(count, int) and count >= MAX_SIZE:
         count = None
     if len(body.graph.outputs) <= len(initial) or any(x is None for x in initial):
