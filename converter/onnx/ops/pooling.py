@@ -12,12 +12,16 @@ from tflconv.ir.build import (
     mean,
     narrow,
     pad,
+    reduce,
     reshape,
+    total,
     where,
 )
 from tflconv.ir.dims import Dim, ceil_div, dim_max, dim_min, product
 from tflconv.ir.node import Value
-from tflconv.ir.ops.windows import MaxPool, extent
+from tflconv.ir.ops.elementwise import Abs
+from tflconv.ir.ops.reduction import ReduceMax
+from tflconv.ir.ops.windows import AveragePool, MaxPool, extent
 from tflconv.ir.types import i64
 from tflconv.onnx.ops.windows import Geometry, Ints, geometry
 from tflconv.onnx.registry import lowers
@@ -78,3 +82,66 @@ def _positions_of_maxima(
 @lowers("GlobalAveragePool")
 def global_average_pool(x: Value) -> Value:
     return mean(x, range(2, x.rank))
+
+
+@lowers("GlobalMaxPool")
+def global_max_pool(x: Value) -> Value:
+    return reduce(ReduceMax, x, range(2, x.rank))
+
+
+@lowers("GlobalLpPool")
+def global_lp_pool(x: Value, *, p: float = 2) -> Value:
+    return total(Abs(x) ** p, range(2, x.rank)) ** (1 / p)
+
+
+def _averages(x: Value, window: Ints, slide: Geometry) -> Value:
+    return channels_first(AveragePool(channels_last(x), *slide, window))
+
+
+def _averages_with_zeros(x: Value, window: Ints, slide: Geometry) -> Value:
+    """The mean of each whole window, in which padding counts as zeros."""
+    none = (0,) * len(window)
+    padded = pad(x, range(2, x.rank), slide.before, slide.after)
+    return _averages(padded, window, slide._replace(before=none, after=none))
+
+
+@lowers("AveragePool")
+def average_pool(
+    x: Value,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    slide = geometry(x, kernel_shape, strides, dilations, pads, auto_pad)
+    if count_include_pad:  # the declared padding counts, but not what `ceil_mode` adds
+        whole = with_last_window(x, kernel_shape, slide) if ceil_mode else slide
+        kept = tuple(map(dim_min, slide.after, whole.after))
+        x = pad(x, range(2, x.rank), slide.before, kept)
+        beyond = tuple(a - b for a, b in zip(whole.after, kept, strict=True))
+        slide = slide._replace(before=(0,) * len(kept), after=beyond)
+    elif ceil_mode:
+        slide = with_last_window(x, kernel_shape, slide)
+    return _averages(x, kernel_shape, slide)
+
+
+@lowers("LpPool")
+def lp_pool(
+    x: Value,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = (),
+    p: float = 2,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    slide = geometry(x, kernel_shape, strides, dilations, pads, auto_pad)
+    slide = with_last_window(x, kernel_shape, slide) if ceil_mode else slide
+    means = _averages_with_zeros(Abs(x) ** p, kernel_shape, slide)
+    return (means * product(kernel_shape)) ** (1 / p)
