@@ -244,3 +244,16 @@ def test_nested_loops_capture_sizes_and_stack_at_both_levels():
             n, o = Scan(a, e) <num_scan_inputs=1, body = c (float[2] p, float[2] q)
                 => (float[2] u, float[2] v) { u = Add(p, q)  v = Mul(u, s) }> }> }"""
     convert_and_compare(graph, sizes={"A": [2, 1, 3], "B": [3, 1, 2]})
+
+
+@pytest.mark.parametrize("size", ["2", "N"])
+def test_carried_values_that_trade_places(size):
+    t = f"float[{size}]"
+    graph = f"""(int64 m, {t} x, {t} u) => ({t} y, {t} z, {t} r) {{
+        y, z, r = Loop(m, , x, u, u) <body = b (int64 i, bool c, {t} p, {t} q, {t} s)
+                => (bool d, {t} e, {t} f, {t} g) {{
+            d = Identity(c)  e = Identity(q)  f = Identity(p)  g = Identity(x) }}> }}"""
+    x, u = normal(2), normal(2, seed=1)
+    wanted = {3: [u, x, x], 0: [x, u, u], 2: [x, u, x]}
+    cases = [({"m": np.array(m), "x": x, "u": u}, results) for m, results in wanted.items()]
+    assert_file_gives(bytes(tflconv.convert(onnx_model(graph))), cases)
