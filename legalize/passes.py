@@ -7,6 +7,7 @@ from tflconv.legalize.activations import FUSE_ACTIVATIONS
 from tflconv.legalize.distinct import SEPARATE_VIEWS
 from tflconv.legalize.dtypes import DTYPES
 from tflconv.legalize.ranks import RANKS
+from tflconv.legalize.regions import defer_shapes
 from tflconv.legalize.select import SELECT
 from tflconv.legalize.sizes import COMPUTE_SIZES, PASS_SIZES
 from tflconv.legalize.windows import WINDOWS
@@ -31,4 +32,4 @@ def select(function: Function) -> Function:
 
 
 def fuse_kernels(function: Function) -> Function:
-    return rewrite(function, _FUSE, once=True)
+    return defer_shapes(rewrite(function, _FUSE, once=True))
