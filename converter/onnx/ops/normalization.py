@@ -1,10 +1,15 @@
 """Normalization layers."""
 
-from tflconv.ir.build import cast, flatten, reshape
+from collections.abc import Sequence
+
+from tflconv.ir.build import cast, equal, flatten, narrow, pad, reshape, total, where
+from tflconv.ir.build import mean as average
+from tflconv.ir.diagnostics import Invalid
 from tflconv.ir.layers import inverse_deviation, moments
 from tflconv.ir.node import Value, normal_axis
+from tflconv.ir.ops.elementwise import Abs, Sqrt
 from tflconv.ir.types import f32
-from tflconv.onnx.registry import lowers
+from tflconv.onnx.registry import choice, lowers
 from tflconv.onnx.tensors import element_type
 
 
@@ -60,3 +65,68 @@ def layer_norm(
     scaled = cast((wide - centre) * inverse, scale.dtype) * scale
     statistics = (cast(each, element_type(stash_type)) for each in (centre, inverse))
     return [scaled + bias if bias else scaled, *statistics]
+
+
+def _standardized(x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    centre, variance = moments(x, axes)
+    return (x - centre) * inverse_deviation(variance, epsilon)
+
+
+@lowers("InstanceNormalization")
+def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    y = _standardized(at_least_float32(x), range(2, x.rank), epsilon)
+    return cast(y * from_channels(scale, y) + from_channels(bias, y), x.dtype)
+
+
+@lowers("GroupNormalization")
+def group_norm(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    opset: int,
+) -> Value:
+    if x.rank < 2 or num_groups < 1:
+        raise Invalid(f"{x.type} cannot be cut into {num_groups} groups of channels")
+    shape = (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:])
+    y = _standardized(reshape(at_least_float32(x), shape), range(2, len(shape)), epsilon)
+    if opset >= 21:  # from here on, scale and bias are for each channel instead of each group
+        y = reshape(y, x.shape)
+    return cast(reshape(y * from_channels(scale, y) + from_channels(bias, y), x.shape), x.dtype)
+
+
+@lowers("RMSNormalization")
+def rms_norm(
+    x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Value:
+    wide = at_least_float32(x)
+    power = average(wide * wide, range(normal_axis(axis, x.rank), x.rank))
+    return cast(wide * inverse_deviation(power, epsilon), scale.dtype) * scale
+
+
+@lowers("MeanVarianceNormalization")
+def mean_variance_norm(x: Value, *, axes: Sequence[int] = (0, 2, 3)) -> Value:
+    wide = at_least_float32(x)
+    centre, variance = moments(wide, axes)
+    return cast((wide - centre) / (Sqrt(variance) + 1e-9), x.dtype)
+
+
+@lowers("LpNormalization")
+def lp_norm(x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    choice(p, (1, 2), "p")
+    norm = total(Abs(x), [axis]) if p == 1 else Sqrt(total(x * x, [axis]))
+    return x / where(equal(norm, 0), 1, norm)
+
+
+@lowers("LRN")
+def local_response_norm(
+    x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    if x.rank < 2 or size < 1:
+        raise Invalid(f"{x.type} has no window of {size} channels")
+    squares = pad(x * x, [1], [(size - 1) // 2], [size // 2])
+    first, *rest = (narrow(squares, 1, start, x.shape[1]) for start in range(size))
+    return x * (sum(rest, first) * (alpha / size) + bias) ** -beta

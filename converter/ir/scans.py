@@ -1,0 +1,56 @@
+"""Running results along an axis, and ops along an axis that is chosen at run time."""
+
+from collections.abc import Callable
+
+from tflconv.ir.build import narrow, pad, reshape
+from tflconv.ir.dims import Dim, Dims, dim_clip, dim_min, is_equal, is_less, product, upper_bound
+from tflconv.ir.node import Value, normal_axis
+
+
+def scan(x: Value, axis: int, combine: Callable[[Value, Value], Value], identity: float) -> Value:
+    """The running result of an associative op, in steps that each double its reach."""
+    size, reach = x.shape[axis], 1
+    while reach < min(upper_bound(size), 1 << 31):
+        x = combine(shifted(x, axis, dim_min(reach, size), identity), x)
+        reach *= 2
+    return x
+
+
+def shifted(x: Value, axis: int, by: Dim, fill: float) -> Value:
+    """`x` moved towards the end of `axis`, with `fill` coming in."""
+    return narrow(pad(x, [axis], [by], [0], fill), axis, 0, x.shape[axis])
+
+
+def axis_flags(axis: Dim, rank: int) -> Dims:
+    """For each axis of a tensor, 1 if it is `axis` and 0 if not."""
+    if isinstance(axis, int):
+        axis = normal_axis(axis, rank)
+    return tuple(is_equal(axis % rank, a) for a in range(rank))
+
+
+def flagged_size(shape: Dims, flags: Dims) -> Dim:
+    """The product of the sizes whose flag is 1."""
+    return product(1 + flag * (size - 1) for size, flag in zip(shape, flags, strict=True))
+
+
+def around_axis(x: Value, axis: Dim) -> Value:
+    """`x` as [before, size, after], so that a run-time axis becomes axis 1."""
+    at = axis % x.rank
+    groups = zip(
+        *((is_less(a, at), is_equal(a, at), is_less(at, a)) for a in range(x.rank)), strict=True
+    )
+    sizes = [flagged_size(x.shape, flags) for flags in groups]
+    return reshape(
+        x,
+        (
+            dim_clip(size, 0, x.type.size) if x.type.is_static and x.type.size else size
+            for size in sizes
+        ),
+    )
+
+
+def along_axis(x: Value, axis: Dim, op: Callable[[Value, int], Value]) -> Value:
+    """An op that keeps the shape, along an axis that may arrive at run time."""
+    if isinstance(axis, int):
+        return op(x, normal_axis(axis, x.rank))
+    return op(x, 0) if x.rank == 1 else reshape(op(around_axis(x, axis), 1), x.shape)
