@@ -13,6 +13,7 @@ from tflconv.passes.layout import choose_layout
 from tflconv.passes.raising import RAISE
 from tflconv.passes.regions import INLINE, PRUNE_REGIONS
 from tflconv.passes.simplify import SIMPLIFY
+from tflconv.quant.absorb import absorb_quantization
 
 Pass = Callable[[Function], Function]
 Observer = Callable[[str, Module], None]
@@ -29,6 +30,7 @@ PASSES: list[tuple[str, Pass]] = [
     ("legalize", legalize),
     ("select", select),
     ("fuse-kernels", fuse_kernels),
+    ("absorb-quantization", absorb_quantization),
 ]
 
 

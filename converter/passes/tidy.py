@@ -4,11 +4,12 @@ import numpy as np
 
 from tflconv.ir.build import concat, full, reshape, zeros
 from tflconv.ir.constants import const
-from tflconv.ir.dims import static
+from tflconv.ir.dims import product, static
 from tflconv.ir.node import Const, Value
 from tflconv.ir.ops.elementwise import Cast
 from tflconv.ir.ops.linear import Dense, MatMul
 from tflconv.ir.ops.movement import Broadcast, Concat, Pad, Padding, Reshape, Slice, Transpose
+from tflconv.ir.ops.quantized import Weights
 from tflconv.ir.ops.reduction import Reduce
 from tflconv.ir.rewrite import Rules
 from tflconv.ir.types import DType
@@ -89,6 +90,22 @@ def merge_casts(op: Cast) -> Value | None:
     return None
 
 
+@TIDY.rule
+def move_stored_weights(op: Transpose | Reshape) -> Value | None:
+    """Quantized weights move at conversion, as long as their channel axis stays whole."""
+    if not isinstance(op.x, Weights) or not op.type.is_static:
+        return None
+    stored, grid = op.x.stored, op.x.quantization
+    if len(grid.scales) == 1:
+        axes = [0]
+    elif isinstance(op, Transpose):
+        axes = [op.perm.index(grid.axis)]
+    else:
+        place = product(stored.shape[: grid.axis]), len(grid.scales)
+        axes = [a for a, size in enumerate(op.shape) if (product(op.shape[:a]), size) == place]
+    return Weights(op.replace(x=stored), grid._replace(axis=axes[0])) if axes else None
+
+
 def is_weight(x: Value) -> bool:
     """Whether `x` is stored in the file, so that kernels can pack it ahead of time."""
-    return isinstance(x, Const)
+    return isinstance(x, Const | Weights)

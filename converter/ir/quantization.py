@@ -1,0 +1,53 @@
+"""Linear quantization as exact formulas. Scales and zero points broadcast against the data."""
+
+import numpy as np
+
+from tflconv.ir.build import cast
+from tflconv.ir.constants import const, constant, evaluate, fold, scalar
+from tflconv.ir.node import Value
+from tflconv.ir.ops.elementwise import Add, Cast, Clamp, Div, Round
+from tflconv.ir.ops.quantized import Snap, Weights
+from tflconv.ir.types import DType, Quantization, f32, i8, i32, u8
+
+#: What to subtract from each 8-bit type to make it int8.
+_SHIFTS = {i8: 0, u8: 128}
+
+
+def quantize(x: Value, scale: Value, zero: Value, to: DType) -> Value:
+    steps = Round(cast(Div(cast(x, scale.dtype), scale), f32))
+    low, high = map(float, to.limits)
+    return Cast(Clamp(Add(steps, cast(zero, f32)), low, high), to)
+
+
+def dequantize(x: Value, scale: Value, zero: Value) -> Value:
+    scale = cast(scale, f32)
+    if x.dtype in _SHIFTS and (kept := _weights(x, scale, zero) or _snapped(x, scale, zero)):
+        return kept
+    return (cast(x, f32) - cast(zero, f32)) * scale
+
+
+def _snapped(x: Value, scale: Value, zero: Value) -> Value | None:
+    step, origin = scalar(scale), scalar(zero)
+    if step is None or origin is None or not 1e-30 < step < 1e30:
+        return None
+    match x:
+        case Cast(Clamp(Add(Round(Div(real, divisor)), offset), low, high)):
+            grid = scalar(divisor), scalar(offset), (low, high)
+            is_same_grid = grid == (step, origin, x.dtype.limits)
+            if is_same_grid and real.dtype is f32 and real.shape == x.shape:
+                return Snap(real, step, int(origin) - _SHIFTS[x.dtype])
+    return None
+
+
+def _weights(x: Value, scale: Value, zero: Value) -> Value | None:
+    if not x.is_constant or x.rank < 2 or 0 in x.shape or not zero.is_constant:
+        return None
+    if (scales := constant(scale)) is None or not ((scales > 1e-30) & (scales < 1e30)).all():
+        return None
+    scales, zeros = np.broadcast_arrays(scales, evaluate(zero).astype(int) - _SHIFTS[x.dtype])
+    axes = [axis + x.rank - scales.ndim for axis, size in enumerate(scales.shape) if size != 1]
+    if len(axes) > 1 or (axes and x.shape[axes[0]] != scales.size):
+        return None
+    stored = x if x.dtype is i8 else cast(cast(x, i32) - const(128, i32), i8)
+    grid = Quantization(tuple(scales.ravel().tolist()), tuple(zeros.ravel().tolist()), *axes)
+    return Weights(fold(stored), grid)

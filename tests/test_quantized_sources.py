@@ -1,0 +1,31 @@
+"""Quantized ONNX models."""
+
+import numpy as np
+
+from tests.support import convert_and_compare, normal
+
+
+def test_depthwise_convolution_runs_in_int8_at_open_sizes():
+    file = convert_and_compare(
+        """(float[N,4,6,6] x) => (float[N,4,6,6] y) {
+            q = QuantizeLinear(x, s, z)
+            c = QLinearConv<group=4, pads=[1,1,1,1]>(q, s, z, w, ws, wz, s, z)
+            y = DequantizeLinear(c, s, z) }""",
+        sizes={"N": [1, 3]},
+        atol=0.051,
+        s=np.float32(0.05),
+        z=np.uint8(120),
+        w=(normal(4, 1, 3, 3) * 30).astype(np.int8),
+        ws=np.float32([0.01, 0.02, 0.005, 0.01]),
+        wz=np.zeros(4, np.int8),
+    )
+    [layer] = [op for op, code in zip(file.operators, file.opcodes, strict=True) if "CONV" in code]
+    assert file.tensors[layer["outputs"][0]]["type"] == "INT8"
+
+
+def test_integer_product_is_exact_beyond_float32():
+    convert_and_compare(
+        "(uint8[2,999] a) => (int32[2,3] y) { y = MatMulInteger(a, b) }",
+        inputs={"a": np.full((2, 999), 255)},
+        b=np.full((999, 3), 253, np.uint8),
+    )
