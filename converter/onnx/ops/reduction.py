@@ -7,6 +7,7 @@ from functools import partial
 from tflconv.ir.build import (
     along,
     as_matrix,
+    broadcast_to,
     cast,
     dims_of,
     equal,
@@ -44,6 +45,10 @@ Fold = Callable[[Value, Sequence[int]], Value]
 def _over(fold: Fold, x: Value, axes: Dims) -> Value:
     if is_static(axes):
         return fold(x, sorted({normal_axis(a, x.rank) for a in static(axes)}))
+    if 0 in x.shape:  # whatever the axes are, each result is that of no elements
+        sizes = zip(x.shape, _named(axes, x.rank), strict=True)
+        nothing = fold(reshape(x, (0,)), [0])
+        return broadcast_to(nothing, [flag + (1 - flag) * size for size, flag in sizes])
     for axis in axes:
         flags = axis_flags(axis, x.rank)
         shape = [flag + (1 - flag) * size for size, flag in zip(x.shape, flags, strict=True)]
@@ -77,21 +82,19 @@ def _mean(x: Value, axes: Dims) -> Value:
     return _over(total, x, axes) / flagged_size(x.shape, _named(axes, x.rank))
 
 
-def _finite(peak: Value) -> Value:
-    """What to subtract before `Exp`. An infinite peak would turn the result into NaN."""
-    return where(Abs(peak) < math.inf, peak, 0)
+def _around_peak(peak: Value, powers: Callable[[Value], Value]) -> Value:
+    """`log(powers(peak)) + peak`. An infinite peak is the result, and ADD would clamp it."""
+    return where(Abs(peak) < math.inf, Log(powers(peak)) + peak, peak)
 
 
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
     if not axes:
         return x
-    peak = _finite(reduce(ReduceMax, x, axes))
-    return Log(total(Exp(x - peak), axes)) + peak
+    return _around_peak(reduce(ReduceMax, x, axes), lambda peak: total(Exp(x - peak), axes))
 
 
 def _log_add_exp(a: Value, b: Value) -> Value:
-    peak = _finite(maximum(a, b))
-    return Log(Exp(a - peak) + Exp(b - peak)) + peak
+    return _around_peak(maximum(a, b), lambda peak: Exp(a - peak) + Exp(b - peak))
 
 
 def _reduction(name: str, formula: Callable[[Value, Dims], Value]) -> None:
