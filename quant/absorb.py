@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tflconv.ir.constants import const, evaluate
+from tflconv.ir.constants import const, evaluate, scalar
+from tflconv.ir.dims import static
 from tflconv.ir.function import Function
 from tflconv.ir.node import Const, Value
 from tflconv.ir.ops.movement import Transpose
@@ -14,7 +15,8 @@ from tflconv.legalize.select_quantized import dequantized, stored_as
 #: The axis of the weights that may have a scale for each channel.
 _LAYERS = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}
 #: Kernels that rescale: how many operands are data, and XNNPACK's range of input / output scales.
-_RESCALING = {"ADD": (2, 2**-10, 2**8), "SUB": (2, 2**-10, 2**8), "MEAN": (1, 2**-8, 2**8)}
+#: MEAN stays float: the built-in int8 kernel can be biased by most of a step.
+_RESCALING = {"ADD": (2, 2**-10, 2**8), "SUB": (2, 2**-10, 2**8)}
 #: These pick elements of their first operand, so quantization passes through them either way.
 _SAME_SCALE = {"RESHAPE", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "PAD", "MAX_POOL_2D"}
 
@@ -80,6 +82,10 @@ def _computed_on(op: Value, grid: Quantization) -> Value | None:
     if _only_picks(op):
         x = _computed_on(op.operands[0], grid)
         return x and _on(op, grid, x)
+    if op.code == "PADV2" and (fill := scalar(op.operands[2])) is not None and not np.isnan(fill):
+        level = np.clip(np.rint(fill / grid.scales[0]) + grid.zero_points[0], -128, 127)
+        x = _computed_on(op.operands[0], grid)
+        return x and _on(op, grid, x, op.operands[1], stored_as(const(level, i8), grid))
     if op.code in _LAYERS:
         return _layer(op, grid)
     if op.code not in _RESCALING:
@@ -97,17 +103,26 @@ def _layer(op: Builtin, grid: Quantization) -> Value | None:
     scales, zero_points, axis = _grid(weights)
     if any(zero_points) or (len(scales) > 1 and axis != _LAYERS[op.code]):
         return None
-    products = np.float32(_grid(x).scales[0]) * np.array(scales, np.float32)
-    ratios = products / grid.scales[0]
-    if not ((ratios >= 2**-32) & (ratios < 256)).all():
+    step, real_bias = _grid(x).scales[0], evaluate(bias).astype(np.float64) if bias else np.zeros(1)
+    # Nearly dead channels have scales too small for XNNPACK, or for their bias to fit int32.
+    least = np.maximum(2**-31 * grid.scales[0], abs(real_bias) / 2**30) / step
+    wider = np.maximum(scales, least if len(scales) > 1 else least.max()).astype(np.float32)
+    products = np.float32(step) * wider
+    ratios, widened = products / grid.scales[0], wider > np.array(scales, np.float32)
+    terms = static([weights.type.size // op.shape[-1]])[0]
+    # At worst, each term is off by half a step of its weight times the whole range of the input.
+    if not (ratios < 256).all() or (ratios[widened] * 128 * terms > 0.25).any():
         return None
+    if widened.any():
+        factors = (scales / wider).reshape([-1 if a == axis else 1 for a in range(weights.rank)])
+        coarser = const(np.rint(evaluate(weights) * factors), i8)
+        weights = stored_as(coarser, Quantization(tuple(wider.tolist()), zero_points, axis))
     if bias is None:
         return _on(op, grid, x, weights)
-    steps = np.rint(evaluate(bias).astype(np.float64) / products)
-    if not (abs(steps) < 2**30).all():
-        return None
-    bias = stored_as(const(steps, i32), Quantization(tuple(products.tolist()), (0,) * len(scales)))
-    return _on(op, grid, x, weights, bias)
+    bias_grid = Quantization(tuple(products.tolist()), zero_points)
+    return _on(
+        op, grid, x, weights, stored_as(const(np.rint(real_bias / products), i32), bias_grid)
+    )
 
 
 @_EXACT.rule

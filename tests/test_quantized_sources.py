@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.support import convert_and_compare, normal
+from tflconv.tools.compare import compare
 
 
 def test_depthwise_convolution_runs_in_int8_at_open_sizes():
@@ -29,3 +30,31 @@ def test_integer_product_is_exact_beyond_float32():
         inputs={"a": np.full((2, 999), 255)},
         b=np.full((999, 3), 253, np.uint8),
     )
+
+
+def test_dead_channel_and_padded_pool_stay_int8():
+    file = convert_and_compare(
+        """(float[1,2,8,8] x) => (float[1,2,4,4] y) {
+            q = QuantizeLinear(x, s, z)
+            c = QLinearConv(q, s, z, w, ws, wz, s, z, b)
+            d = DequantizeLinear(c, s, z)
+            p = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(d)
+            r = QuantizeLinear(p, s, z)
+            y = DequantizeLinear(r, s, z) }""",
+        atol=0.051,
+        s=np.float32(0.05),
+        z=np.uint8(120),
+        w=(normal(2, 2, 1, 1) * 30).astype(np.int8),
+        ws=np.float32([0.01, 1e-10]),
+        wz=np.zeros(2, np.int8),
+        b=np.int32([9, 2**31 - 2**20]),
+    )
+    kernels = [code for code in file.opcodes if code != "TRANSPOSE"]
+    assert kernels == ["QUANTIZE", "CONV_2D", "PADV2", "MAX_POOL_2D", "DEQUANTIZE"]
+
+
+def test_check_tells_rounding_noise_from_wrong_results():
+    want = normal(100)
+    assert compare("y", want * 1.02, want, quantized=True).passed
+    assert not compare("y", want * 1.02, want).passed
+    assert not compare("y", want * 1.5, want, quantized=True).passed

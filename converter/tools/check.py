@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tflconv.ir.ops.quantized import Snap, Weights
 from tflconv.ir.types import Array
 from tflconv.tools.compare import CheckReport, Run, compare
 from tflconv.tools.feeds import Feeds, bind_inputs, load_feeds, seeded_trials
@@ -28,6 +29,7 @@ def check_file(
     """`inputs` are laid out as the file takes them."""
     require_runtimes()
     [(key, (function, names))] = origin.module.signatures.items()
+    quantized = any(isinstance(node, Snap | Weights) for node in function.nodes)
 
     def turned(arrays: Iterable[tuple[str, Array]], old: int, new: int) -> Feeds:
         return {k: np.moveaxis(x, old, new) if k in origin.channels_last else x for k, x in arrays}
@@ -58,7 +60,9 @@ def check_file(
             shapes = {name: list(array.shape) for name, array in feeds.items()}
             culprit = "LiteRT cannot run the file"
             outputs = zip(names, litert.run(feeds), strict=True)
-            runs.append(Run(shapes, [compare(name, got, wanted[name]) for name, got in outputs]))
+            runs.append(
+                Run(shapes, [compare(name, got, wanted[name], quantized) for name, got in outputs])
+            )
     except RunError as error:
         runs.append(Run(shapes, [], f"{culprit}: {' '.join(str(error).split())}"))
     finally:

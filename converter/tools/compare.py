@@ -13,6 +13,8 @@ _TOLERANCE = 1e-3
 _HALF_TOLERANCE = 1e-2
 #: LiteRT's own kernels give the largest float in place of infinity.
 _HUGE = float(np.finfo(np.float32).max)
+#: Rounding flips spread through a quantized model, so its noise is judged as a whole: 20 dB.
+_QUANTIZED_NOISE = 0.1
 _SHOWN_OUTPUTS = 8
 
 
@@ -80,7 +82,7 @@ def _describe(output: OutputError) -> str:
     return f"{output.name}: {'; '.join(parts)}"
 
 
-def compare(name: str, got: Array, want: Array) -> OutputError:
+def compare(name: str, got: Array, want: Array, quantized: bool = False) -> OutputError:
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         problem = f"it is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
         return OutputError(name, False, None, None, problem)
@@ -90,6 +92,11 @@ def compare(name: str, got: Array, want: Array) -> OutputError:
         share = _HALF_TOLERANCE if want.dtype == np.float16 else _TOLERANCE
         typical = ordinary.mean() if ordinary.size else 0.0
         close = np.isclose(a, b, share, share * typical + 1e-6, equal_nan=True)
+        if quantized and not close.all():
+            noise, signal = np.linalg.norm((a - b)[~close]), np.linalg.norm(ordinary)
+            close = close | (noise <= _QUANTIZED_NOISE * signal)
+    elif quantized and want.dtype in (np.int8, np.uint8):
+        close = np.abs(a - b) <= 1
     else:
         close = got == want
     error = float(np.max(np.abs(a - b), initial=0, where=~np.isnan(a - b)))

@@ -20,8 +20,9 @@ class Snap(AxisWise):
         return self.x.type
 
     def evaluate(self, x: Array) -> Array:
-        steps = np.rint(x / np.float32(self.scale))
-        return steps.clip(-128 - self.zero_point, 127 - self.zero_point) * np.float32(self.scale)
+        steps: Array = np.rint(x / np.float32(self.scale))
+        steps = steps.clip(-128 - self.zero_point, 127 - self.zero_point)
+        return steps * np.float32(self.scale)
 
 
 class Weights(Value):
