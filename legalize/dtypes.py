@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from tflconv.ir.build import cast
 from tflconv.ir.diagnostics import Unsupported, warn
+from tflconv.ir.narrow import no_such_tensor, rounded_to
 from tflconv.ir.node import Bundle, Const, Param, Result, Sizes, Value, bundle
 from tflconv.ir.ops.control import Region
 from tflconv.ir.ops.elementwise import Bitcast, Cast, Maximum, Minimum, Select
@@ -65,6 +66,24 @@ def index_dtype(op: Value) -> Value | None:
 
 
 @DTYPES.rule
+def narrow_cast(op: Cast) -> Value | None:
+    """A narrow type exists only as a `Restore`, which whatever reads it skips."""
+    if op.x.dtype.is_narrow:
+        return cast(_carried(op.x), op.to)
+    if op.to.is_narrow and not isinstance(op, Restore):
+        return Restore(rounded_to(op.x, op.to), op.to)
+    return None
+
+
+def _carried(x: Value) -> Value:
+    if isinstance(x, Restore):
+        return cast(x.x, x.dtype.carrier)
+    if x.is_constant:
+        return cast(x, x.dtype.carrier)
+    raise no_such_tensor(x.dtype)
+
+
+@DTYPES.rule
 def stay_wide(op: Value) -> Value | None:
     """Data that is on its way from one wide kernel to another moves in the wide dtype."""
     if not _picks(op):
@@ -80,6 +99,8 @@ def stay_wide(op: Value) -> Value | None:
 @DTYPES.rule
 def kernel_dtype(op: Value) -> Value | None:
     if isinstance(op, Const | Param | Result | Sizes | Region | Bundle):
+        return None
+    if isinstance(op, Restore) and op.to.is_narrow:
         return None
     dtype, kernel = data_dtype(op), kernel_of(op)
     available = kernel.dtypes if kernel else ()

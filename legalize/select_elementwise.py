@@ -3,6 +3,7 @@
 import math
 
 from tflconv.ir.build import broadcast_together, maximum, minimum, relu
+from tflconv.ir.narrow import no_such_tensor
 from tflconv.ir.node import Value
 from tflconv.ir.ops import elementwise as ops
 from tflconv.ir.ops.elementwise import Atan2, Clamp, Elementwise, Gelu, LeakyRelu
@@ -87,6 +88,8 @@ def _plain_code(op: Value) -> str | None:
 
 @selects(_plain_code)
 def plain(op: Elementwise) -> Value:
+    if op.dtype.is_narrow:
+        raise no_such_tensor(op.dtype)
     operands = list(op.operands)
     for index, x in enumerate(operands):
         # These kernels add leading axes themselves, as long as one operand has them all.

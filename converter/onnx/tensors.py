@@ -7,9 +7,11 @@ import numpy as np
 
 from tflconv.files import map_file
 from tflconv.ir import types
+from tflconv.ir.constants import evaluate
 from tflconv.ir.diagnostics import Invalid, Unsupported
+from tflconv.ir.narrow import packed_constant
 from tflconv.ir.node import Const
-from tflconv.ir.types import Array, DType
+from tflconv.ir.types import Array, DType, Type
 from tflconv.onnx.proto import Tensor
 from tflconv.onnx.wire import Message
 
@@ -31,16 +33,18 @@ _ELEMENT_TYPES: dict[int, DType | str] = {
     14: "complex64",
     15: "complex128",
     16: types.bf16,
-    17: "float8e4m3fn",
-    18: "float8e4m3fnuz",
-    19: "float8e5m2",
-    20: "float8e5m2fnuz",
-    21: "uint4",
-    22: "int4",
-    23: "float4e2m1",
-    24: "float8e8m0",
-    25: "uint2",
-    26: "int2",
+    17: types.f8e4m3fn,
+    18: types.f8e4m3fnuz,
+    19: types.f8e5m2,
+    20: types.f8e5m2fnuz,
+    21: types.u4,
+    22: types.i4,
+    23: types.f4e2m1,
+    24: types.f8e8m0,
+    25: types.u2,
+    26: types.i2,
+    27: types.f6e2m3,
+    28: types.f6e3m2,
 }
 
 
@@ -66,12 +70,17 @@ class Weights:
 
     def _dense(self, message: Message) -> Const:
         dtype, shape = element_type(message.integer(2)), message.integers(1)
-        stored = np.dtype("<u2") if dtype is types.bf16 else dtype.numpy
-        count = math.prod(shape)
         if min(shape, default=0) < 0:
             raise Invalid(f"the tensor '{message.text(8)}' has the shape {shape}")
-        if message.integer(14) == 1 or 9 in message:
-            is_external = message.integer(14) == 1
+        is_external = message.integer(14) == 1
+        is_raw = is_external or 9 in message
+        stored, count = dtype.numpy, math.prod(shape)
+        # Outside raw data, each 6-bit element has a number to itself.
+        width = 8 if dtype.bits == 6 and not is_raw else dtype.bits
+        if is_coded := dtype.carrier is not dtype:
+            stored = np.dtype("<u2" if dtype is types.bf16 else "u1")
+            count = -(-count * width // (8 * stored.itemsize))
+        if is_raw:
             data = (
                 self._external(message, count * stored.itemsize)
                 if is_external
@@ -82,20 +91,19 @@ class Weights:
             array = _typed_field(message, stored)
         if array.size != count:
             raise Invalid(f"the tensor '{message.text(8)}' has {array.size} elements, not {count}")
-        if dtype is types.bf16:
-            array = (array.astype(np.uint32) << 16).view(np.float32)
+        if is_coded:
+            return packed_constant(array, width, Type(dtype, tuple(shape)))
         return Const(array.reshape(shape), dtype)
 
     def _sparse(self, tensor: Tensor) -> Const:
         message = tensor.message
         values, indices = self._dense(message.message(1)), self._dense(message.message(2))
-        assert values.known is not None and indices.known is not None
         dense = np.zeros(message.integers(3), values.dtype.numpy)
         try:
             if indices.rank == 1:
-                dense.reshape(-1)[indices.known] = values.known
+                dense.reshape(-1)[evaluate(indices)] = evaluate(values)
             else:
-                dense[tuple(indices.known.T)] = values.known
+                dense[tuple(evaluate(indices).T)] = evaluate(values)
         except (IndexError, ValueError):
             raise Invalid(f"the sparse tensor '{tensor.name}' has bad indices") from None
         return Const(dense, values.dtype)

@@ -16,7 +16,7 @@ from tflconv.ir.dims import Dim, Dims, Poly, at_most, differ, dim_max, dim_min
 from tflconv.ir.node import OPERATORS, Operand, Value
 from tflconv.ir.ops.axiswise import AxisWise
 from tflconv.ir.ops.movement import Reshape, require_same_dtype
-from tflconv.ir.types import Array, DType, Type, boolean
+from tflconv.ir.types import Array, DType, Type, boolean, from_codes, to_codes
 
 
 def broadcast_shapes(*shapes: Dims) -> Dims:
@@ -348,7 +348,7 @@ class Bitcast(Unary):
         return self.to
 
     def evaluate(self, x: Array) -> Array:
-        return x.view(self.to.numpy)
+        return from_codes(to_codes(x, self.x.dtype), self.to)
 
 
 def as_value(operand: Operand, dtype: DType) -> Value:
