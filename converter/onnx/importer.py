@@ -20,6 +20,7 @@ from tflconv.ir.diagnostics import (
 from tflconv.ir.dims import fresh
 from tflconv.ir.function import DEFAULT_SIGNATURE, Function, Module, Signature, Trace
 from tflconv.ir.inputs import InputSizes
+from tflconv.ir.narrow import no_such_tensor
 from tflconv.ir.node import Param, Value
 from tflconv.ir.ops.control import RanksDiffer, Varying, composite
 from tflconv.ir.types import Attributes, Type
@@ -84,6 +85,9 @@ def import_model(model: Model, weights: Weights, sizes: InputSizes) -> Module:
             cause = "it is a sequence or an optional, and LiteRT gives only tensors"
             hint = "export the model with tensors as its outputs"
             importer.problems.append(Problem(f"output '{output.name}'", "", cause, hint))
+        elif result.dtype.is_narrow:
+            location = Location(f"output '{output.name}'")
+            importer.problems.append(no_such_tensor(result.dtype).at(location))
     if importer.problems:
         raise ConversionError(importer.problems)
     function = Function(filter(None, params.values()), results)
@@ -106,6 +110,8 @@ class Importer:
                     "export the model with tensors as its inputs",
                 )
             declared = Type(element_type(value.element), sizes.shape_of(value.name, value.shape))
+            if declared.dtype.is_narrow:
+                raise no_such_tensor(declared.dtype)
             with located(Location(value.name)):
                 return Param(declared, value.name)
         except Unsupported as problem:

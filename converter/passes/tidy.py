@@ -12,7 +12,7 @@ from tflconv.ir.ops.movement import Broadcast, Concat, Pad, Padding, Reshape, Sl
 from tflconv.ir.ops.quantized import Weights
 from tflconv.ir.ops.reduction import Reduce
 from tflconv.ir.rewrite import Rules
-from tflconv.ir.types import DType
+from tflconv.ir.types import DType, f8e8m0, f16
 
 TIDY = Rules()
 
@@ -70,6 +70,8 @@ def drop_empty_parts(op: Concat) -> Value | None:
 
 def holds(wide: DType, narrow: DType) -> bool:
     """Whether every value of `narrow` is a value of `wide`."""
+    if wide.format or (narrow is f8e8m0 and wide is f16):
+        return wide is narrow
     if narrow.kind == "b" or wide is narrow:
         return True
     if wide.is_float:
