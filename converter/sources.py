@@ -8,16 +8,28 @@ from tflconv.files import map_file
 from tflconv.ir.diagnostics import refusal
 from tflconv.ir.function import Module
 from tflconv.ir.inputs import InputSizes
-from tflconv.onnx.load import load_onnx
+from tflconv.stablehlo.containers import stablehlo_text, text_of_exported
 
 
 class Source(NamedTuple):
+    """`data` is an ONNX file, or StableHLO text."""
+
     data: memoryview
     path: Path | None
+    is_stablehlo: bool = False
 
     def load(self, sizes: InputSizes) -> tuple[Module, list[Path]]:
         """The module, and every file that it is read from."""
-        module, files = load_onnx(self.data, self.path and self.path.parent, sizes)
+        files: list[Path] = []
+        # Each front end takes a while to import, and a conversion needs only one.
+        if self.is_stablehlo:
+            from tflconv.stablehlo.load import load_stablehlo
+
+            module = load_stablehlo(self.data, sizes)
+        else:
+            from tflconv.onnx.load import load_onnx
+
+            module, files = load_onnx(self.data, self.path and self.path.parent, sizes)
         return module, [self.path, *files] if self.path else files
 
 
@@ -25,15 +37,23 @@ def open_source(source: Any) -> Source:
     if isinstance(source, str | os.PathLike):
         path = Path(source).absolute()
         try:
-            return Source(map_file(path), path)
+            return _by_content(map_file(path), path)
         except OSError as error:
             cause = f"the model cannot be read: {error.strerror}"
-            raise refusal(cause, "give the path of an .onnx file") from None
+            raise refusal(cause, "give the path of an ONNX or StableHLO file") from None
     if isinstance(source, bytes | bytearray | memoryview):
-        return Source(memoryview(bytes(source)), None)
+        return _by_content(memoryview(bytes(source)), None)
     if type(source).__name__ == "ModelProto":
         return Source(memoryview(_serialized(source)), None)
-    raise TypeError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+    if hasattr(source, "mlir_module_serialized"):
+        return Source(text_of_exported(source), None, is_stablehlo=True)
+    kinds = "a path, bytes, an onnx.ModelProto or a jax.export.Exported"
+    raise TypeError(f"a model is {kinds}, not {type(source).__name__}")
+
+
+def _by_content(data: memoryview, path: Path | None) -> Source:
+    text = stablehlo_text(data)
+    return Source(data, path) if text is None else Source(text, path, is_stablehlo=True)
 
 
 def _serialized(proto: Any) -> bytes:

@@ -1,7 +1,9 @@
 """Making constants, folding ops into them, and reading what is known of a value."""
 
+from __future__ import annotations
+
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,24 @@ def const(data: Any, dtype: DType | None = None) -> Const:
     array = np.asarray(data)
     with np.errstate(all="ignore"):
         return Const(convert_array(array, dtype), dtype) if dtype else Const(array, dtype_of(array))
+
+
+class _Decoded(Value):
+    decode: Callable[[], Array]
+    declared: Type
+    foldable = False
+
+    def infer(self) -> Type:
+        return self.declared
+
+    def evaluate(self) -> Array:
+        return self.decode()
+
+
+def deferred(decode: Callable[[], Array], declared: Type) -> Const:
+    """A constant that is decoded when it is needed, and not kept, unless it is small."""
+    is_small = static([declared.size])[0] <= SMALL
+    return Const(decode() if is_small else _Decoded(decode, declared), declared.dtype)
 
 
 def sizes(dims: Iterable[Dim], dtype: DType = i64) -> Value:

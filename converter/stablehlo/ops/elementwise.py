@@ -1,0 +1,131 @@
+"""Elementwise arithmetic, comparisons and conversions."""
+
+import math
+from collections.abc import Callable
+
+from tflconv.ir import special
+from tflconv.ir.build import cast, clip, equal, maximum, minimum, not_equal, where
+from tflconv.ir.diagnostics import Invalid
+from tflconv.ir.node import Value
+from tflconv.ir.ops import elementwise as ops
+from tflconv.ir.types import boolean, f32, f64, i32, i64
+from tflconv.stablehlo.registry import lowers
+from tflconv.stablehlo.syntax import TensorType
+from tflconv.stablehlo.tensors import element_type
+
+
+def _round_away(x: Value) -> Value:
+    nearest = ops.Round(x)
+    return where(equal(ops.Abs(x - nearest), 0.5), x + ops.Sign(x) / 2, nearest)
+
+
+def _reciprocal_root(x: Value) -> Value:
+    return 1 / ops.Sqrt(x)  # becomes RSQRT where `x` cannot be zero
+
+
+def _without_zero(b: Value) -> Value:
+    """An integer divisor that LiteRT accepts. XLA gives a result for zero, where LiteRT fails."""
+    return where(equal(b, 0), 1, b)
+
+
+def _divide(a: Value, b: Value) -> Value:
+    if not a.dtype.is_integer or b.known is not None:
+        return a / b
+    return where(equal(b, 0), ~(a * 0), a / _without_zero(b))
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    if not a.dtype.is_integer or b.known is not None:
+        return special.remainder(a, b)
+    return where(equal(b, 0), a, special.remainder(a, _without_zero(b)))
+
+
+def _on_bool(logical: type[ops.Binary], other: type[ops.Binary]) -> Callable[[Value, Value], Value]:
+    return lambda a, b: logical(a, b) if a.dtype is boolean else other(a, b)
+
+
+UNARY: dict[str, Callable[[Value], Value]] = {
+    "abs": ops.Abs,
+    "cbrt": special.in_float32(lambda x: ops.Sign(x) * ops.Abs(x) ** (1 / 3)),
+    "ceil": ops.Ceil,
+    "cosine": ops.Cos,
+    "exponential": ops.Exp,
+    "exponential_minus_one": special.expm1,
+    "floor": ops.Floor,
+    "is_finite": lambda x: ops.Abs(x) < math.inf,
+    "log": ops.Log,
+    "log_plus_one": special.log1p,
+    "logistic": ops.Sigmoid,
+    "negate": ops.Neg,
+    "not": ops.Not,
+    "round_nearest_afz": _round_away,
+    "round_nearest_even": ops.Round,
+    "rsqrt": _reciprocal_root,
+    "sign": ops.Sign,
+    "sine": ops.Sin,
+    "sqrt": ops.Sqrt,
+    "tan": special.tan,
+    "tanh": ops.Tanh,
+}
+BINARY: dict[str, Callable[[Value, Value], Value]] = {
+    "add": _on_bool(ops.Or, ops.Add),
+    "and": ops.And,
+    "atan2": ops.Atan2,
+    "divide": _divide,
+    "maximum": _on_bool(ops.Or, ops.Maximum),
+    "minimum": _on_bool(ops.And, ops.Minimum),
+    "multiply": _on_bool(ops.And, ops.Mul),
+    "or": ops.Or,
+    "power": ops.Pow,
+    "remainder": _remainder,
+    "subtract": ops.Sub,
+    "xor": ops.Xor,
+}
+
+
+def lowers_unary(name: str, formula: Callable[[Value], Value]) -> None:
+    lowers(name)(lambda x: formula(x))
+
+
+def lowers_binary(name: str, formula: Callable[[Value, Value], Value]) -> None:
+    lowers(name)(lambda a, b: formula(a, b))
+
+
+for _name in UNARY:
+    lowers_unary(_name, UNARY[_name])
+for _name in BINARY:
+    lowers_binary(_name, BINARY[_name])
+
+_COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
+    "EQ": equal,
+    "NE": not_equal,
+    "LT": lambda a, b: a < b,
+    "LE": lambda a, b: a <= b,
+    "GT": lambda a, b: a > b,
+    "GE": lambda a, b: a >= b,
+}
+
+
+def total_order_key(x: Value) -> Value:
+    """Integers ordered as IEEE orders floats: -NaN, -inf, ..., -0, +0, ..., +inf, +NaN."""
+    bits = ops.Bitcast(x, i64) if x.dtype is f64 else ops.Bitcast(cast(x, f32), i32)
+    return where(bits < 0, (bits.dtype.limits[0] - bits) - 1, bits)
+
+
+@lowers("compare")
+def compare(a: Value, b: Value, *, comparison_direction: str, compare_type: str = "") -> Value:
+    if comparison_direction not in _COMPARISONS:
+        raise Invalid(f"its direction is {comparison_direction}")
+    if compare_type == "TOTALORDER" and a.dtype.is_float:
+        a, b = total_order_key(a), total_order_key(b)
+    return _COMPARISONS[comparison_direction](a, b)
+
+
+@lowers("clamp")
+def clamp(low: Value, x: Value, high: Value) -> Value:
+    return clip(x, low, high) if x.dtype.is_float else minimum(maximum(x, low), high)
+
+
+@lowers("convert")
+def convert(x: Value, *, result: TensorType) -> Value:
+    return cast(x, element_type(result.element))
