@@ -7,7 +7,7 @@ from tflconv.ir.function import Function, Module
 from tflconv.ir.rewrite import Rules, rewrite
 from tflconv.ir.verify import verify
 from tflconv.legalize.builtin import is_tfl
-from tflconv.legalize.passes import fuse_kernels, legalize, select
+from tflconv.legalize.passes import avoid_traps, fuse_kernels, legalize, select
 from tflconv.passes.fusion import DENSE_LAYERS, FUSE
 from tflconv.passes.layout import choose_layout
 from tflconv.passes.raising import RAISE
@@ -31,6 +31,7 @@ PASSES: list[tuple[str, Pass]] = [
     ("select", select),
     ("fuse-kernels", fuse_kernels),
     ("absorb-quantization", absorb_quantization),
+    ("avoid-traps", avoid_traps),
 ]
 
 

@@ -23,6 +23,14 @@ class Builtin(Value):
         return self.declared
 
 
+class Distinct(Builtin):
+    """A kernel that no other can stand for, however alike they look."""
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return (self,)
+
+
 def builtin(
     code: str, inputs: Iterable[Value | None], result: Type | Types, **options: Any
 ) -> Builtin:

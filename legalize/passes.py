@@ -4,7 +4,7 @@ from tflconv.ir.function import Function
 from tflconv.ir.rewrite import Rules, rewrite
 from tflconv.legalize import select_elementwise, select_layers, select_movement
 from tflconv.legalize.activations import FUSE_ACTIVATIONS
-from tflconv.legalize.distinct import SEPARATE_VIEWS
+from tflconv.legalize.aliasing import protect_shared_tensors
 from tflconv.legalize.dtypes import DTYPES
 from tflconv.legalize.ranks import RANKS
 from tflconv.legalize.regions import defer_shapes
@@ -19,7 +19,7 @@ SELECTIONS = (select_elementwise, select_layers, select_movement)
 
 _LEGALIZE = Rules(TIDY, WINDOWS, DTYPES, RANKS)
 _SELECT = Rules(COMPUTE_SIZES, SELECT)
-_FUSE = Rules(FUSE_ACTIVATIONS, PRUNE_REGIONS, SEPARATE_VIEWS)
+_FUSE = Rules(FUSE_ACTIVATIONS, PRUNE_REGIONS)
 
 
 def legalize(function: Function) -> Function:
@@ -32,4 +32,9 @@ def select(function: Function) -> Function:
 
 
 def fuse_kernels(function: Function) -> Function:
-    return defer_shapes(rewrite(function, _FUSE, once=True))
+    return rewrite(function, _FUSE, once=True)
+
+
+def avoid_traps(function: Function) -> Function:
+    """The last pass: it adds ops that look needless, and that a later pass might remove."""
+    return protect_shared_tensors(defer_shapes(function))

@@ -24,8 +24,7 @@ from tflconv.ir.ops.movement import (
 )
 from tflconv.ir.ops.random import Random
 from tflconv.ir.types import Attributes, f32, i32
-from tflconv.legalize.builtin import builtin
-from tflconv.legalize.distinct import Distinct
+from tflconv.legalize.builtin import Distinct, builtin
 from tflconv.legalize.select import emit, selects, vector
 
 

@@ -10,7 +10,7 @@ from tflconv.ir.ops import elementwise as e
 from tflconv.ir.ops import reduction as r
 from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.ops.movement import MirrorPad, Reverse, Tile, UpdateSlice
-from tflconv.ir.types import NUMPY_DTYPES, boolean, c64, f32, f64, u8
+from tflconv.ir.types import NUMPY_DTYPES, boolean, c64, f32, f64, i32, u8
 
 DTYPES = [dtype for dtype in NUMPY_DTYPES if dtype is not c64]
 NUMBERS = [dtype for dtype in DTYPES if dtype is not boolean]
@@ -178,3 +178,21 @@ def test_slices_of_open_axes():
         ]
 
     compile_and_compare(formula, [normal(5, 4)], [normal(8, 7)])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64])
+@pytest.mark.parametrize("sizes", [[4], [4, 6]])
+def test_a_kernel_in_place_spares_the_other_readers_of_a_view(dtype, sizes):
+    def formula(x):
+        shared = -x + 1
+        return -(b.reshape(shared, (2, -1)) * 3), Tile(shared, (0,), (2,))
+
+    compile_and_compare(formula, *([np.arange(2 * n, dtype=dtype)] for n in sizes))
+
+
+def test_a_kernel_in_place_spares_the_other_readers_of_a_bitcast():
+    def formula(x):
+        bits = e.Bitcast(-x, i32)
+        return -(b.reshape(bits, (2, 3)) + 1), Tile(bits, (0,), (2,))
+
+    compile_and_compare(formula, [normal(6)])

@@ -1,4 +1,4 @@
-"""Lower StableHLO's functions to core ops, gathering every problem on the way. Calls are inlined."""
+"""Lower StableHLO's functions to core ops, gathering every problem. Calls are inlined."""
 
 from __future__ import annotations
 

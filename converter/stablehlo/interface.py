@@ -1,4 +1,4 @@
-"""The names of an entry point's inputs, outputs and open sizes, as far as its exporter left them."""
+"""The names of an entry point's inputs, outputs and open sizes, where its exporter left them."""
 
 import re
 from collections.abc import Iterable
@@ -53,7 +53,7 @@ def input_name(program: Program, function: Func, argument: Argument, locator: Lo
 
 
 def size_names(program: Program, function: Func) -> dict[tuple[str, int], str]:
-    """By argument and axis. JAX passes sizes on under their names, and asserts that others match."""
+    """By argument and axis. JAX passes sizes on by name, and asserts that others match."""
     reads: dict[str, tuple[str, int]] = {}
     twins: list[list[str]] = []
     for op in function.body.ops if function.body else ():

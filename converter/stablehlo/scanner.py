@@ -113,7 +113,7 @@ class Scanner:
             if depth <= 0:
                 self.advance(token.end())
                 return self.data[start : token.end()].tobytes().decode(errors="replace")
-        self.reject("this bracket is never closed")
+        return self.reject("this bracket is never closed")
 
     def listed(self, item: Callable[[], _T], closing: bytes) -> list[_T]:
         """Items with commas between them, up to and including the closing bracket."""
