@@ -127,6 +127,51 @@ def arithmetic(g, x):
 
 
 @step
+def scale(g, x):
+    factor = g.store(g.choice([0.5, -0.75, 1.25, 3]), np.float32)
+    return Tensor(g.node(g.choice(["Mul", "Mul", "Div", "Add"]), x, factor), x.dims, False)
+
+
+@step
+def through_integers(g, x):
+    if not x.is_exact:
+        return None
+    to, dtype = g.choice([(TensorProto.INT32, np.int32), (TensorProto.INT64, np.int64)])
+    whole = g.node("Cast", x, to=to)
+    whole = g.node(g.choice(["Add", "Mul", "Sub"]), whole, g.choice([whole, g.store(2, dtype)]))
+    return Tensor(g.node("Cast", whole, to=TensorProto.FLOAT), x.dims, True)
+
+
+@step
+def control_flow(g, x):
+    """A branch or a loop that reads `x` and another tensor from outside."""
+    y, name = g.partner(x), f"r{len(g.nodes)}"
+
+    def region(nodes, *inputs):
+        outputs = [helper.make_empty_tensor_value_info(node.output[0]) for node in nodes]
+        return helper.make_graph(nodes, name, inputs, outputs)
+
+    def op(kind, *inputs):
+        return helper.make_node(kind, inputs, [f"{name}{kind}"])
+
+    if g.random() < 0.5:
+        first = g.node("ReduceMax", g.inputs[0], keepdims=0)
+        sides = {"then_branch": "Add", "else_branch": "Mul"}
+        branches = {side: region([op(kind, x.name, y.name)]) for side, kind in sides.items()}
+        condition = g.node("Greater", first, g.store(1.5, np.float32))
+        return Tensor(g.node("If", condition, **branches), joined(x, y), False)
+    if joined(x, y) != x.dims:
+        return None
+    kinds = {"i": TensorProto.INT64, "c": TensorProto.BOOL, "x": TensorProto.FLOAT}
+    params = (
+        helper.make_tensor_value_info(name + key, kind, None if key == "x" else [])
+        for key, kind in kinds.items()
+    )
+    body = region([op("Identity", f"{name}c"), op("Sub", f"{name}x", y.name)], *params)
+    return Tensor(g.node("Loop", g.store(g.randint(0, 3)), "", x, body=body), x.dims, False)
+
+
+@step
 def select(g, x):
     y = g.partner(x)
     if x.is_exact and y.is_exact:  # rounding could tip any other comparison
@@ -212,6 +257,23 @@ def cut(g, x):
     size = each(lambda n: len(range(n)[start:end:stride]), x.dims[axis])
     bounds = (g.store([number]) for number in (start, end, axis, stride))
     return Tensor(g.node("Slice", x, *bounds), changed(x, {axis: size}), x.is_exact)
+
+
+@step
+def split(g, x):
+    axes = [axis for axis in x.fixed_axes if x.dims[axis] != ONE]
+    if not axes:
+        return None
+    axis = g.choice(axes)
+    first = g.randrange(1, x.dims[axis][0])
+    sizes, name = (first, x.dims[axis][0] - first), f"t{len(g.nodes)}"
+    names = [f"{name}a", f"{name}b"]
+    g.nodes.append(helper.make_node("Split", [x.name, g.store(sizes)], names, axis=axis))
+    a, b = (
+        Tensor(n, changed(x, {axis: (k, k)}), x.is_exact) for n, k in zip(names, sizes, strict=True)
+    )
+    g.tensors.append(a)
+    return b
 
 
 @step
@@ -334,7 +396,7 @@ def random_graph(seed):
     """A model, and its inputs for two runs."""
     g = Builder(seed)
     g.tensors.append(g.input([g.size() for _ in range(g.choice([2, 3, 3, 4, 4, 4, 4, 5]))]))
-    length = g.randint(3, 11)
+    length = g.randint(3, g.choice([11, 11, 24]))
     while len(g.tensors) < length:
         usable = [x for x in g.tensors if x.rank]
         marks = [len(part) for part in (g.nodes, g.weights, g.inputs)]

@@ -184,7 +184,7 @@ def test_slices_of_open_axes():
 @pytest.mark.parametrize("sizes", [[4], [4, 6]])
 def test_a_kernel_in_place_spares_the_other_readers_of_a_view(dtype, sizes):
     def formula(x):
-        shared = -x + 1
+        shared = -x * x
         return -(b.reshape(shared, (2, -1)) * 3), Tile(shared, (0,), (2,))
 
     compile_and_compare(formula, *([np.arange(2 * n, dtype=dtype)] for n in sizes))

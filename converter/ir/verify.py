@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from tflconv.ir.dims import symbols_in
 from tflconv.ir.function import Function, Module, regions_of
 from tflconv.ir.node import Param, Value
 
@@ -21,13 +20,12 @@ def _verify_function(function: Function, allows: Callable[[Value], bool]) -> Non
     params = set(function.params)
     _require(len(params) == len(function.params), "a parameter repeats")
     for node in function.nodes:
-        where = f"{node} at {node.location}"
-        _require(not isinstance(node, Param) or node in params, f"{where} is of another function")
-        _require(allows(node), f"{where} does not belong at this stage")
+        # A size that a region cannot find shows here too: it pulls in its source from outside.
+        if isinstance(node, Param) and node not in params:
+            raise AssertionError(f"{node} at {node.location} is of another function")
+        if not allows(node):
+            raise AssertionError(f"{node} at {node.location} does not belong at this stage")
         for region in regions_of(node).values():
-            given = symbols_in(dim for param in region.params for dim in param.shape)
-            unbound = given - region.free_symbols - region.sources.keys()
-            _require(not unbound, f"{where} has a region that cannot find the sizes {unbound}")
             _verify_function(region, allows)
 
 

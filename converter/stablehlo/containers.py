@@ -22,7 +22,7 @@ def stablehlo_text(data: memoryview) -> memoryview | None:
     """The UTF-8 text of the module in `data`, or None if that is not StableHLO."""
     if encoding := _ENCODINGS.get(bytes(data[:2])):
         data = memoryview(str(data, encoding, "replace").encode())
-    elif data[:3] == codecs.BOM_UTF8:
+    elif bytes(data[:3]) == codecs.BOM_UTF8:
         data = data[3:]
     if _TEXT.match(data):
         return data
@@ -62,4 +62,5 @@ def _disassembled(bytecode: bytes) -> memoryview:
         except (ValueError, RuntimeError, ir.MLIRError):
             cause = "the StableHLO bytecode is damaged, or newer than the installed jaxlib"
             raise refusal(cause, "export it again, or pip install --upgrade jaxlib") from None
-        return memoryview(module.operation.get_asm(enable_debug_info=True, binary=True))
+        text: Any = module.operation.get_asm(enable_debug_info=True, binary=True)
+        return memoryview(text)

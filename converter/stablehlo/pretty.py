@@ -52,7 +52,9 @@ def as_generic(op: str, words: list[Any], pairs: dict[str, Any]) -> dict[str, An
             attributes["index"] = index
         case "convolution" | "dynamic_conv", _, {"window": dict(window)}:
             del attributes["window"]
-            attributes.update({_WINDOW_KEYS.get(key, key): value for key, value in window.items()})
+            attributes.update(
+                {_WINDOW_KEYS.get(key, str(key)): value for key, value in window.items()}
+            )
         case "reduce_precision", _, {"format": str(text)} if bits := re.fullmatch(
             r"e(\d+)m(\d+)", text
         ):
