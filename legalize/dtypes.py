@@ -6,18 +6,21 @@ with a warning.
 
 from __future__ import annotations
 
-from tflconv.ir.build import cast
+from tflconv.ir.build import cast, clip
 from tflconv.ir.diagnostics import Unsupported, warn
+from tflconv.ir.dims import at_most
 from tflconv.ir.narrow import no_such_tensor, rounded_to
 from tflconv.ir.node import Bundle, Const, Param, Result, Sizes, Value, bundle
 from tflconv.ir.ops.control import Region
-from tflconv.ir.ops.elementwise import Bitcast, Cast, Maximum, Minimum, Select
+from tflconv.ir.ops.elementwise import Binary, Bitcast, Cast, Maximum, Minimum, Select
 from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.ops.reduction import ArgExtreme, ReduceMax, ReduceMin
 from tflconv.ir.ops.windows import MaxPool, Upsample
 from tflconv.ir.rewrite import Rules
 from tflconv.ir.types import DType, f32, f64, i8, i32, i64, u32, u64
-from tflconv.legalize.formulas import FORMULAS
+from tflconv.legalize.bitwise import BITWISE
+from tflconv.legalize.doubles import DOUBLES, moves
+from tflconv.legalize.formulas import FORMULAS, ignores_sign
 from tflconv.legalize.select import data_dtype, data_fields, kernel_of
 from tflconv.passes.tidy import holds
 
@@ -41,6 +44,10 @@ def _widened(x: Value, dtype: DType) -> Value:
     return x.x if isinstance(x, Restore) and x.x.dtype is dtype else cast(x, dtype)
 
 
+def _may_be_empty(op: ReduceMax | ReduceMin) -> bool:
+    return not all(at_most(1, op.x.shape[axis]) for axis in op.axes)
+
+
 def _computed_in(op: Value, dtype: DType) -> Value:
     narrow = data_dtype(op)
 
@@ -53,7 +60,10 @@ def _computed_in(op: Value, dtype: DType) -> Value:
     }
     # Integer arithmetic must wrap at each step; floats may keep their extra precision.
     back = Restore if narrow.is_float or _picks(op) else Cast
-    pairs = zip(op.replace(**changes).results, op.types, strict=True)
+    wide = op.replace(**changes)
+    if isinstance(op, ReduceMax | ReduceMin) and narrow.is_integer and _may_be_empty(op):
+        wide = clip(wide, *narrow.limits)  # the wide dtype's identity would wrap
+    pairs = zip(wide.results, op.types, strict=True)
     return bundle([x if x.dtype is old.dtype else back(x, old.dtype) for x, old in pairs])
 
 
@@ -97,6 +107,38 @@ def stay_wide(op: Value) -> Value | None:
 
 
 @DTYPES.rule
+def merge_wrapping_casts(op: Cast) -> Value | None:
+    """Only the low bits reach the result, and the first cast keeps them."""
+    match op:
+        case Cast(Cast(x, middle), to) if middle.bits >= to.bits >= 8:
+            if x.dtype.is_integer and middle.is_integer and to.is_integer:
+                return cast(x, to)
+    return None
+
+
+@DTYPES.rule
+def merge_bitcasts(op: Bitcast) -> Value | None:
+    if op.x.dtype is op.to:
+        return op.x
+    return Bitcast(op.x.x, op.to) if isinstance(op.x, Bitcast) else None
+
+
+@DTYPES.rule
+def uint32_as_int32(op: Value) -> Value | None:
+    """The casts between such ops cancel, as they would not with int64 in between."""
+    if not ignores_sign(op) or data_dtype(op) is not u32:
+        return None
+    kernel = kernel_of(op)
+    was_signed = any(isinstance(x, Cast) and x.x.dtype is i32 for x in op.operands)
+    return None if kernel and u32 in kernel.dtypes and not was_signed else _computed_in(op, i32)
+
+
+@DTYPES.rule
+def bitwise(op: Binary) -> Value | None:
+    return BITWISE.apply(op)
+
+
+@DTYPES.rule
 def kernel_dtype(op: Value) -> Value | None:
     if isinstance(op, Const | Param | Result | Sizes | Region | Bundle):
         return None
@@ -111,6 +153,10 @@ def kernel_dtype(op: Value) -> Value | None:
         is_exact = holds(wide, dtype) and (wide.is_float == dtype.is_float or _picks(op))
         if wide in available and is_exact and not isinstance(op, Cast | Bitcast):
             return _computed_in(op, wide)
+    # Once an operand has been through float32, the others must be rounded alike to compare with it.
+    is_rounded = any(isinstance(x, Restore) for x in op.operands) and not moves(op)
+    if dtype is f64 and not is_rounded and (exact := DOUBLES.apply(op)) is not None:
+        return exact
     if (formula := FORMULAS.apply(op)) is not None:
         return formula
     for wide, narrow in ((f64, f32), (i64, i32)):

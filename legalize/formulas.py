@@ -1,12 +1,14 @@
 """Ops in terms of other ops, for when there is no kernel, or none for the dtype."""
 
 from tflconv.ir.build import (
+    broadcast_to,
     cast,
     clip,
     equal,
     maximum,
     not_equal,
     reduce,
+    reshape,
     total,
     transpose,
     unsqueeze,
@@ -18,6 +20,7 @@ from tflconv.ir.node import SMALL, Sizes, Value
 from tflconv.ir.ops.elementwise import (
     Abs,
     Add,
+    And,
     Bitcast,
     Cast,
     Div,
@@ -33,19 +36,23 @@ from tflconv.ir.ops.elementwise import (
     Neg,
     Not,
     NotEqual,
+    Or,
     Pow,
     Round,
     Select,
     Sign,
     Sub,
     Tanh,
+    Xor,
     as_value,
 )
-from tflconv.ir.ops.indexing import Gather
+from tflconv.ir.ops.indexing import Gather, Segments
 from tflconv.ir.ops.linear import MatMul
 from tflconv.ir.ops.reduction import ArgExtreme, ArgMax, CumSum, Prod, ReduceMax, ReduceMin, Sum
+from tflconv.ir.ops.windows import Upsample
 from tflconv.ir.rewrite import Rules
 from tflconv.ir.types import f32, f64, i32, i64, u64
+from tflconv.legalize.doubles import SIGN_BIT, scaled
 from tflconv.passes.tidy import holds
 
 FORMULAS = Rules()
@@ -60,7 +67,6 @@ _ERF = (
     -5.66902229e-6,
     1.41893397e-7,
 )
-_SIGN_BIT = -(2**63)
 
 
 @FORMULAS.rule
@@ -70,6 +76,13 @@ def erf(op: Erf) -> Value:
     for coefficient in reversed(_ERF[:-1]):
         series = series * square + coefficient
     return Tanh(x * series)
+
+
+@FORMULAS.rule
+def upsample_as_broadcast(op: Upsample) -> Value:
+    (batch, height, width, channels), (down, across) = op.x.shape, op.factors
+    spread = batch, height, down, width, across, channels
+    return reshape(broadcast_to(unsqueeze(op.x, 2, 4), spread), op.shape)
 
 
 # ---- Integers ------------------------------------------------------------------------------
@@ -124,7 +137,9 @@ def wide_division(op: Div | FloorDiv) -> Value | None:
         return cast(cast(a, i64) // cast(b, i64), op.dtype)
     if op.dtype is not i64:
         return None
-    if _fits_int32(a) and _fits_int32(b):
+    # The least int32 over -1 is no int32.
+    may_overflow = isinstance(a, Cast) and (b.known is None or -1 in b.known)
+    if _fits_int32(a) and _fits_int32(b) and not may_overflow:
         return cast(type(op)(cast(a, i32), cast(b, i32)), i64)
     remainder = a % b
     rounded_down = not_equal(remainder, 0) & not_equal(a < 0, b < 0)
@@ -160,12 +175,11 @@ def integer_product(op: MatMul) -> Value | None:
 
 
 def _signed(x: Value) -> Value:
-    return x.x if isinstance(x, Bitcast) and x.x.dtype is i64 else Bitcast(x, i64)
+    return Bitcast(x, i64)
 
 
-def _halved(bits: Value) -> Value:
-    """A logical shift right by one."""
-    return bits // 2 + cast(bits < 0, i64) * _SIGN_BIT
+def _scaled(x: Value, octaves: int) -> Value:
+    return scaled(x, octaves) if x.dtype is f64 else x * 2.0**octaves
 
 
 @FORMULAS.rule
@@ -173,15 +187,17 @@ def unsigned_cast(op: Cast) -> Value | None:
     x, to = op.x, op.to
     if to is u64 and x.dtype.is_float:
         x = cast(x, f32) if x.dtype.bits < 32 else x
-        return Bitcast(where(x < 2.0**63, cast(x, i64), cast(x - 2.0**63, i64) + _SIGN_BIT), u64)
+        return Bitcast(where(x < 2.0**63, cast(x, i64), cast(_scaled(x, -1), i64) * 2), u64)
     if to is u64:
         return Bitcast(cast(x, i64), u64)
     if x.dtype is not u64:
         return None
     bits = _signed(x)
-    if to.is_float:
-        return where(bits < 0, cast(_halved(bits), to) * 2, cast(bits, to))
-    return cast(bits, to)
+    if not to.is_float:
+        return cast(bits, to)
+    # The bit that halving drops can still break a tie.
+    half, wide = _signed(x >> 1) | bits % 2, to if to is f64 else f32
+    return cast(where(bits < 0, _scaled(cast(half, wide), 1), cast(bits, wide)), to)
 
 
 @FORMULAS.rule
@@ -192,33 +208,33 @@ def unsigned_division(op: Div | FloorDiv | FloorMod) -> Value | None:
     if isinstance(op, FloorMod):
         return op.a - op.a // op.b * op.b
     divisor = _signed(op.b)
-    estimate = Bitcast(where(divisor < 0, 0, _halved(_signed(op.a)) // divisor * 2), u64)
+    estimate = Bitcast(where(divisor < 0, 0, _signed(op.a >> 1) // divisor * 2), u64)
     return estimate + cast(op.b <= op.a - estimate * op.b, u64)
 
 
-_SAME_ON_BITS = Add | Sub | Mul | Neg | Equal | NotEqual | Select | Gather | Sum | Prod | CumSum
+_WRAPPING = Add | Sub | Mul | Neg | Sum | Prod | CumSum | MatMul
+_ON_BITS = And | Or | Xor | Not | Equal | NotEqual | Select | Gather
 _ORDERED = Less | LessEqual | Maximum | Minimum | ReduceMax | ReduceMin
+
+
+def ignores_sign(op: Value) -> bool:
+    """Whether `op` gives the same bits on unsigned integers as on signed ones."""
+    if isinstance(op, Segments):
+        return op.mode in ("add", "mul")
+    return op.moves_only or isinstance(op, _WRAPPING | _ON_BITS)
 
 
 @FORMULAS.rule
 def unsigned_as_signed(op: Value) -> Value | None:
     """Two's complement arithmetic is the same, and so is order once the sign bit is flipped."""
     is_ordered = isinstance(op, _ORDERED)
-    if not (is_ordered or op.moves_only or isinstance(op, _SAME_ON_BITS)):
+    if not (is_ordered or ignores_sign(op)):
         return None
     if all(x.dtype is not u64 for x in op.operands):
         return None
 
     def flipped(x: Value) -> Value:
-        return x + _SIGN_BIT if is_ordered else x
+        return x + SIGN_BIT if is_ordered else x
 
     result = op.with_operands(flipped(_signed(x)) if x.dtype is u64 else x for x in op.operands)
     return Bitcast(flipped(result), u64) if op.dtype is u64 else result
-
-
-@FORMULAS.rule
-def moved_as_bits(op: Value) -> Value | None:
-    """float64 keeps all its digits through an op that only moves it."""
-    if op.dtype is not f64 or not (op.moves_only or isinstance(op, Select | Gather)):
-        return None
-    return Bitcast(op.with_operands(_signed(x) if x.dtype is f64 else x for x in op.operands), f64)

@@ -99,6 +99,8 @@ KERNELS = {
     "LOGICAL_AND": Kernel("LogicalAndOptions", _BOOL, 4, "1:1.11"),
     "LOGICAL_OR": Kernel("LogicalOrOptions", _BOOL, 4, "1:1.11"),
     "BITWISE_XOR": Kernel("BitwiseXorOptions", (i8, u8, i16, u16, i32, u32), 4, "1:2.13"),
+    "STABLEHLO_AND": Kernel(None, (i8, i16, i32, i64), 8, "1:2.17"),
+    "RIGHT_SHIFT": Kernel("RightShiftOptions", (i8, u8, i16, u16, i32, u32), 4, "1:2.13"),
     "SELECT_V2": Kernel("SelectV2Options", (*_MOVABLE, boolean, u32), 5, "1:2.2 uint32=2:2.12", 1),
     "CAST": Kernel(
         None,
@@ -162,7 +164,8 @@ KERNELS = {
         "GatherOptions",
         (*_MOVABLE, boolean),
         None,
-        "1:1.6 int8=2:1.14 bool=3:1.15 int16=4:2.4 batch_dims=5:2.5 int4=7:2.15",
+        """1:1.6 int8=2:1.14 bool=3:1.15 int16=4:2.4 batch_dims=5:2.5 int4=7:2.15 float16=1:2.20
+        bfloat16=1:2.20""",
     ),
     "TOPK_V2": Kernel("TopKV2Options", _MOVABLE, None, "1:1.7 int8=2:1.14 int16=3:2.13"),
     "WHERE": Kernel("WhereOptions", _BOOL, None, "1:1.14"),

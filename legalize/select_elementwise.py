@@ -2,12 +2,15 @@
 
 import math
 
-from tflconv.ir.build import broadcast_together, maximum, minimum, relu
+from tflconv.ir.build import broadcast_to, equal, maximum, minimum, relu, where
 from tflconv.ir.narrow import no_such_tensor
-from tflconv.ir.node import Value
+from tflconv.ir.node import SMALL, Value
 from tflconv.ir.ops import elementwise as ops
-from tflconv.ir.ops.elementwise import Atan2, Clamp, Elementwise, Gelu, LeakyRelu
+from tflconv.ir.ops.control import Renamed
+from tflconv.ir.ops.elementwise import Clamp, Elementwise, Gelu, LeakyRelu
+from tflconv.ir.ops.regroup import Regroup
 from tflconv.ir.types import boolean
+from tflconv.legalize.bitwise import ClampedShift
 from tflconv.legalize.builtin import Builtin, builtin
 from tflconv.legalize.select import emit, selects
 
@@ -21,6 +24,7 @@ _CODES: dict[type, str] = {
     ops.Pow: "POW",
     ops.Maximum: "MAXIMUM",
     ops.Minimum: "MINIMUM",
+    ops.Atan2: "ATAN2",
     ops.Neg: "NEG",
     ops.Abs: "ABS",
     ops.Sign: "SIGN",
@@ -45,10 +49,12 @@ _CODES: dict[type, str] = {
     ops.Not: "LOGICAL_NOT",
     ops.And: "LOGICAL_AND",
     ops.Or: "LOGICAL_OR",
+    ClampedShift: "RIGHT_SHIFT",
     ops.Select: "SELECT_V2",
     ops.Cast: "CAST",
     ops.Bitcast: "BITCAST",
 }
+_CANNOT_BROADCAST = ("ATAN2", "STABLEHLO_AND")
 #: RELU_0_TO_1 is missing because neither XNNPACK nor the GPU takes it.
 CLAMP_CODES: dict[tuple[float, float], str] = {
     (0, math.inf): "RELU",
@@ -75,14 +81,24 @@ def gelu(op: Gelu) -> Value:
     return emit(op, op.x, approximate=op.approximate)
 
 
-@selects("ATAN2")
-def atan2(op: Atan2) -> Value:
-    return emit(op, *broadcast_together(op.a, op.b))
+@selects("FLOOR_MOD")
+def remainder(op: ops.FloorMod) -> Value | None:
+    """The least integer modulo -1 would kill the process. Modulo 1 gives the same zero."""
+    if op.dtype.is_float or (op.b.known is not None and -1 not in op.b.known):
+        return None
+    return emit(op, op.a, where(equal(op.b, -1), 1, op.b))
+
+
+@selects("BITCAST")
+def regroup(op: Regroup) -> Value:
+    return emit(op, op.x)
 
 
 def _plain_code(op: Value) -> str | None:
     if isinstance(op, ops.Xor):
         return "NOT_EQUAL" if op.dtype is boolean else "BITWISE_XOR"
+    if isinstance(op, ops.And) and op.dtype is not boolean:
+        return "STABLEHLO_AND"
     return next((_CODES[base] for base in type(op).__mro__ if base in _CODES), None)
 
 
@@ -90,6 +106,8 @@ def _plain_code(op: Value) -> str | None:
 def plain(op: Elementwise) -> Value:
     if op.dtype.is_narrow:
         raise no_such_tensor(op.dtype)
+    if _plain_code(op) in _CANNOT_BROADCAST:
+        return emit(op, *(_stretched(x, op) for x in op.operands))
     operands = list(op.operands)
     for index, x in enumerate(operands):
         # These kernels add leading axes themselves, as long as one operand has them all.
@@ -97,6 +115,13 @@ def plain(op: Elementwise) -> Value:
         if any(other.rank == op.rank for other in others) and not isinstance(op, ops.PRelu):
             operands[index] = _without_leading_ones(x)
     return emit(op, *operands)
+
+
+def _stretched(x: Value, op: Value) -> Value:
+    """A constant that would grow large does so at run time, not in the file."""
+    is_large = isinstance(op.type.size, int) and op.type.size > SMALL
+    grows = x.is_constant and x.shape != op.shape and is_large
+    return broadcast_to(Renamed(x, x.type) if grows else x, op.shape)
 
 
 def _without_leading_ones(x: Value) -> Value:

@@ -54,7 +54,7 @@ class FloatFormat(NamedTuple):
             table = np.concatenate([table, -table])
         if self.specials == "fnuz":
             table[len(table) // 2] = np.nan
-        return table.astype(np.float32)
+        return np.asarray(table, np.float32)
 
     def codes(self, array: NDArray[Any]) -> NDArray[Any]:
         """The inverse of `values`."""

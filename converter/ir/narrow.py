@@ -107,7 +107,7 @@ def saturated(x: Value, dtype: DType) -> Value:
 def power_of_two(x: Value, mode: str, saturate: bool) -> Value:
     """The magnitude of `x` rounded "up", "down" or to the "nearest" float8e8m0, as float32."""
     wide = cast(x, f32)
-    bits = Bitcast(wide, i32)
+    bits: Value = Bitcast(wide, i32)
     bits = where(bits < 0, bits + (2**31 - 1) + 1, bits)
     is_nan, smallest = bits > 255 * _OCTAVE, _OCTAVE // 2  # 2^-127 is subnormal
     carry = {"up": _OCTAVE - 1, "nearest": _OCTAVE // 2, "down": 0}[mode]

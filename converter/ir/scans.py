@@ -2,15 +2,34 @@
 
 from collections.abc import Callable
 
-from tflconv.ir.build import narrow, pad, reshape
-from tflconv.ir.dims import Dim, Dims, dim_clip, dim_min, is_equal, is_less, product, upper_bound
+from tflconv.ir.build import narrow, pad, reshape, size_of
+from tflconv.ir.constants import const
+from tflconv.ir.dims import (
+    MAX_SIZE,
+    Dim,
+    Dims,
+    dim_clip,
+    dim_min,
+    is_equal,
+    is_less,
+    product,
+    upper_bound,
+)
 from tflconv.ir.node import Value, normal_axis
+from tflconv.ir.ops.control import loop
+from tflconv.ir.types import i32
 
 
 def scan(x: Value, axis: int, combine: Callable[[Value, Value], Value], identity: float) -> Value:
     """The running result of an associative op, in steps that each double its reach."""
     size, reach = x.shape[axis], 1
-    while reach < min(upper_bound(size), 1 << 31):
+
+    def step(reach: Value, x: Value) -> list[Value]:
+        return [reach * 2, combine(shifted(x, axis, size_of(reach), identity), x)]
+
+    if upper_bound(size) >= MAX_SIZE:
+        return loop([const(1, i32), x], lambda reach, _: reach < size, step)[1]
+    while reach < upper_bound(size):
         x = combine(shifted(x, axis, dim_min(reach, size), identity), x)
         reach *= 2
     return x

@@ -76,6 +76,11 @@ def dtype_of(array: Array) -> DType:
     return _FROM_NUMPY[array.dtype]
 
 
+def integer_type(kind: str, bits: int) -> DType:
+    """`kind` is "i" or "u"."""
+    return next(t for t in (*NUMPY_DTYPES, i2, i4, u2, u4) if (t.kind, t.bits) == (kind, bits))
+
+
 def convert_array(array: Array, dtype: DType) -> Array:
     """`array` with its values rounded to `dtype`."""
     converted = array.astype(dtype.numpy, copy=False)
@@ -87,6 +92,8 @@ def convert_array(array: Array, dtype: DType) -> Array:
     if dtype is not bf16:
         return converted
     bits = converted.view(np.uint32)
+    if not np.bitwise_or.reduce(bits, None) & 0xFFFF:  # as for weights that were only moved
+        return converted
     rounded = (bits + 0x7FFF + (bits >> 16 & 1)) & np.uint32(0xFFFF0000)
     return np.where(np.isnan(converted), converted, np.asarray(rounded).view(np.float32))
 

@@ -56,13 +56,14 @@ class Elementwise(AxisWise):
         return type(self).apply(*operands)
 
     def track(self) -> Array | None:
-        rule, operands = type(self).on_dims, [x.tracked for x in self.operands]
+        rule = type(self).on_dims
         if rule is None or any(x.dtype.kind not in "ib" for x in self.operands):
             return None
 
         def element(*sizes: Dim | None) -> Dim | None:
             return None if any(size is None for size in sizes) else rule(*sizes)
 
+        operands = [x.tracked for x in self.operands]
         if any(array is None for array in operands):
             return None
         return np.asarray(np.frompyfunc(element, len(operands), 1)(*operands), object)  # type: ignore[arg-type]
@@ -312,6 +313,18 @@ class Xor(Commutative):
     apply = np.bitwise_xor
 
 
+class ShiftLeft(Binary):
+    """An amount that is negative, or the width or more, moves every bit out."""
+
+    apply = np.left_shift
+
+
+class ShiftRight(Binary):
+    """Arithmetic on signed integers and logical on unsigned ones, with amounts as in ShiftLeft."""
+
+    apply = np.right_shift
+
+
 class Select(Elementwise):
     condition: Value
     a: Value
@@ -384,6 +397,8 @@ _BINARY_OPERATORS: dict[str, type[Binary]] = {
     "&": And,
     "|": Or,
     "^": Xor,
+    "<<": ShiftLeft,
+    ">>": ShiftRight,
 }
 OPERATORS.update({symbol: binary(op) for symbol, op in _BINARY_OPERATORS.items()})
 OPERATORS.update({"neg": Neg, "~": Not})

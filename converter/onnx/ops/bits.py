@@ -1,10 +1,26 @@
-"""Ops on the bits of integers."""
+"""Ops on the bits of numbers."""
 
+from tflconv.ir.bits import bitcast
+from tflconv.ir.diagnostics import Invalid
 from tflconv.ir.node import Value
-from tflconv.onnx.registry import lowers
+from tflconv.onnx.registry import choice, lowers
+from tflconv.onnx.tensors import element_type
+
+lowers("BitwiseNot")(lambda x: ~x)
+lowers("BitwiseAnd")(lambda a, b: a & b)
+lowers("BitwiseOr")(lambda a, b: a | b)
+lowers("BitwiseXor")(lambda a, b: a ^ b)
 
 
-@lowers("BitwiseNot")
-def bitwise_not(x: Value) -> Value:
-    """In two's complement, a subtraction from all ones, which never overflows."""
-    return (-1 if x.dtype.kind == "i" else x.dtype.limits[1]) - x
+@lowers("BitShift")
+def shift(x: Value, amount: Value, *, direction: str) -> Value:
+    choice(direction, ("LEFT", "RIGHT"), "direction")
+    return x << amount if direction == "LEFT" else x >> amount
+
+
+@lowers("BitCast", limits="no complex numbers")
+def reinterpret(x: Value, *, to: int) -> Value:
+    dtype = element_type(to)
+    if dtype.bits != x.dtype.bits:
+        raise Invalid(f"{x.dtype} and {dtype} differ in width")
+    return bitcast(x, dtype)
