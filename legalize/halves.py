@@ -1,0 +1,65 @@
+"""Weights that the source has in 16 bits stay so in the file, and widen when it is loaded.
+
+This comes last, so that every pass before it sees plain float32 constants.
+"""
+
+from tflconv.ir.constants import fold
+from tflconv.ir.dims import static
+from tflconv.ir.function import Function
+from tflconv.ir.node import SMALL, Const, Value
+from tflconv.ir.ops.elementwise import Cast
+from tflconv.ir.rewrite import Rules, rewrite
+from tflconv.ir.types import Type, bf16, f16, f32
+from tflconv.legalize.builtin import Builtin, builtin
+
+#: How many ops may move a weight about after it was widened.
+_MAX_MOVES = 16
+
+_HALVES = Rules()
+
+
+def keep_half_weights(function: Function) -> Function:
+    return rewrite(function, _HALVES, once=True)
+
+
+def _half(x: Value, moves: int = _MAX_MOVES) -> Value | None:
+    """The 16-bit constant that has the values of the float32 constant `x`."""
+    while isinstance(x, Const) and isinstance(x.data, Value):
+        x = x.data
+    if isinstance(x, Cast):
+        return x.x if x.x.dtype in (f16, bf16) else None
+    if not (x.moves_only and moves):
+        return None
+    parts: list[Value] = []
+    for operand in x.operands:
+        part = _half(operand, moves - 1)
+        if part is None or (parts and part.dtype is not parts[0].dtype):
+            return None
+        parts.append(part)
+    return x.with_operands(parts)
+
+
+def _stored(x: Value | None) -> Value | None:
+    if not isinstance(x, Const) or x.dtype is not f32 or static([x.type.size])[0] <= SMALL:
+        return None
+    half = _half(x)
+    return half and fold(half)
+
+
+def _widened(x: Value) -> Value:
+    """XNNPACK takes the result of DEQUANTIZE as a constant, but that kernel lacks bfloat16."""
+    is_weight = isinstance(x, Const) and x.dtype is f16
+    return builtin("DEQUANTIZE" if is_weight else "CAST", [x], Type(f32, x.shape))
+
+
+@_HALVES.rule
+def widen_at_run_time(op: Builtin) -> Value | None:
+    halves = [_stored(x) for x in op.inputs]
+    if not any(halves):
+        return None
+    if op.code == "GATHER":  # only the rows that are looked up
+        assert halves[0]
+        rows = Type(halves[0].dtype, op.shape)
+        return _widened(op.replace(inputs=(halves[0], op.inputs[1]), declared=(rows,)))
+    pairs = zip(halves, op.inputs, strict=True)
+    return op.replace(inputs=tuple(_widened(half) if half else x for half, x in pairs))
