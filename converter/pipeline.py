@@ -7,6 +7,7 @@ from tflconv.ir.function import Function, Module
 from tflconv.ir.rewrite import Rules, rewrite
 from tflconv.ir.verify import verify
 from tflconv.legalize.builtin import is_tfl
+from tflconv.legalize.halves import keep_half_weights
 from tflconv.legalize.passes import avoid_traps, fuse_kernels, legalize, select
 from tflconv.passes.fusion import DENSE_LAYERS, FUSE
 from tflconv.passes.layout import choose_layout
@@ -31,6 +32,7 @@ PASSES: list[tuple[str, Pass]] = [
     ("select", select),
     ("fuse-kernels", fuse_kernels),
     ("absorb-quantization", absorb_quantization),
+    ("keep-half-weights", keep_half_weights),
     ("avoid-traps", avoid_traps),
 ]
 
