@@ -78,9 +78,8 @@ def log1p(x: Value) -> Value:
     if x.dtype is f64:  # computed in float32, it would lose its distance from -1
         steps = Bitcast(as_value(-1, f64), i64) - Bitcast(x, i64)
         shifted = where(x < -0.5, cast(steps, f64) * 2.0**-53, shifted)
-    return where(
-        Abs(x) < 0.25, z * polynomial(z * z, [2, 2 / 3, 2 / 5, 2 / 7, 2 / 9]), log(shifted)
-    )
+    far = where(x < math.inf, Log(shifted), x)  # ADD would have clamped infinity
+    return where(Abs(x) < 0.25, z * polynomial(z * z, [2, 2 / 3, 2 / 5, 2 / 7, 2 / 9]), far)
 
 
 @in_float32
