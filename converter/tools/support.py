@@ -6,6 +6,7 @@ from typing import Any
 
 from tflconv.ir.diagnostics import ConversionError, Problem, printable
 from tflconv.ir.inputs import InputSizes
+from tflconv.onnx import ops  # noqa: F401  (importing it fills LOWERINGS)
 from tflconv.onnx.registry import LOWERINGS, NEWEST_OPSET
 from tflconv.pipeline import lower
 from tflconv.sources import open_source
