@@ -1,17 +1,17 @@
 """The discrete Fourier transform, on pairs of real and imaginary parts."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
-import numpy as np
-
-from tflconv.ir.build import cast, iota, matmul, move_axis, pad, reshape
-from tflconv.ir.constants import const
+from tflconv.ir.build import cast, iota, matmul, minimum, move_axis, pad, reshape, size_of
 from tflconv.ir.dims import Dim
 from tflconv.ir.node import Value
-from tflconv.ir.ops.elementwise import Cos, Sin, as_value
-from tflconv.ir.types import Array, f32, i32
+from tflconv.ir.ops.elementwise import Cos, Sin, Sqrt, as_value
+from tflconv.ir.types import f32, i32, i64
 
 Complex = tuple[Value, Value]
+Transform = Callable[[Complex], Complex]
 
 #: Longer transforms are factored, so that their tables stay small.
 _LONGEST_MATRIX = 128
@@ -19,23 +19,26 @@ _LONGEST_MATRIX = 128
 
 def fourier(x: Complex) -> Complex:
     """Of the last axis. Swapping the parts before and after gives the unscaled inverse."""
-    *rest, n = x[0].shape
-    if not isinstance(n, int) or n <= _LONGEST_MATRIX:
-        (re, im), (cos, sin) = x, _roots(n, n, n)
-        return matmul(re, cos) - matmul(im, sin), matmul(re, sin) + matmul(im, cos)
+    n = x[0].shape[-1]
+    if not isinstance(n, int):
+        # An open length has no known factors, but the next square has; its tables are linear in n.
+        side = size_of(cast(Sqrt(_real(n) * 2) + 1.5, i32))
+        return _by_convolution(x, side * side, partial(_factored, rows=side, inner=_by_matrix))
+    if n <= _LONGEST_MATRIX:
+        return _by_matrix(x)
     rows = next(d for d in range(math.isqrt(n), 0, -1) if n % d == 0)
     if rows == 1:
-        return _by_convolution(x, n)
-    re, im = (move_axis(reshape(part, (*rest, rows, n // rows)), -1, -2) for part in x)
-    re, im = _times(fourier((re, im)), _roots(n // rows, rows, n))
-    y = fourier((move_axis(re, -1, -2), move_axis(im, -1, -2)))
-    re, im = (reshape(move_axis(part, -1, -2), (*rest, n)) for part in y)
-    return re, im
+        return _by_convolution(x, 1 << (2 * n).bit_length(), fourier)
+    return _factored(x, rows, fourier)
 
 
-def _roots(rows: Dim, columns: Dim, n: Dim) -> Complex:
-    turns = (iota(rows)[:, None] * iota(columns)) % n
-    angle = cast(turns, f32) * (-2 * math.pi) / cast(as_value(n, i32), f32)
+def _real(size: Dim) -> Value:
+    return cast(as_value(size, i32), f32)
+
+
+def _roots(powers: Value, n: Dim) -> Complex:
+    """Powers of the nth root of unity. Whole turns go first, while the numbers are exact."""
+    angle = cast(powers % n, f32) * (-2 * math.pi) / _real(n)
     return Cos(angle), Sin(angle)
 
 
@@ -43,16 +46,29 @@ def _times(a: Complex, b: Complex) -> Complex:
     return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
 
 
-def _parts(array: Array) -> Complex:
-    return const(array.real, f32), const(array.imag, f32)
+def _by_matrix(x: Complex) -> Complex:
+    n = x[0].shape[-1]
+    (re, im), (cos, sin) = x, _roots(iota(n)[:, None] * iota(n), n)
+    return matmul(re, cos) - matmul(im, sin), matmul(re, sin) + matmul(im, cos)
 
 
-def _by_convolution(x: Complex, n: int) -> Complex:
-    """Bluestein's algorithm, for a prime length."""
-    size = 1 << (2 * n).bit_length()
-    chirp = np.exp(-1j * np.pi * (np.arange(n) ** 2 % (2 * n)) / n)
-    kernel = np.concatenate([chirp, np.zeros(size - 2 * n + 1), chirp[:0:-1]]).conj()
-    re, im = (pad(part, [-1], [0], [size - n]) for part in _times(x, _parts(chirp)))
-    re, im = _times(fourier((re, im)), _parts(np.fft.fft(kernel) / size))
-    im, re = fourier((im, re))
-    return _times((re[..., :n], im[..., :n]), _parts(chirp))
+def _factored(x: Complex, rows: Dim, inner: Transform) -> Complex:
+    """One step of Cooley and Tukey's algorithm, for a length that `rows` divides."""
+    *rest, n = x[0].shape
+    re, im = (move_axis(reshape(part, (*rest, rows, n // rows)), -1, -2) for part in x)
+    re, im = _times(inner((re, im)), _roots(iota(n // rows)[:, None] * iota(rows), n))
+    y = inner((move_axis(re, -1, -2), move_axis(im, -1, -2)))
+    re, im = (reshape(move_axis(part, -1, -2), (*rest, n)) for part in y)
+    return re, im
+
+
+def _by_convolution(x: Complex, size: Dim, transform: Transform) -> Complex:
+    """Bluestein's algorithm: any length, by transforms of a `size` at least twice as long."""
+    n, places = x[0].shape[-1], iota(size, i64)
+    distances = minimum(places, size - places)
+    cos, sin = _roots(distances * distances, 2 * n)
+    chirp, kernel = (cos[:n], sin[:n]), transform((cos / _real(size), -sin / _real(size)))
+    re, im = (pad(part, [-1], [0], [size - n]) for part in _times(x, chirp))
+    re, im = _times(transform((re, im)), kernel)
+    im, re = transform((im, re))
+    return _times((re[..., :n], im[..., :n]), chirp)
