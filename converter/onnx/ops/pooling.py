@@ -17,7 +17,8 @@ from tflconv.ir.build import (
     total,
     where,
 )
-from tflconv.ir.dims import Dim, ceil_div, dim_max, dim_min, product
+from tflconv.ir.diagnostics import Unsupported
+from tflconv.ir.dims import Dim, Dims, ceil_div, dim_max, dim_min, product
 from tflconv.ir.node import Value
 from tflconv.ir.ops.elementwise import Abs
 from tflconv.ir.ops.reduction import ReduceMax
@@ -25,6 +26,27 @@ from tflconv.ir.ops.windows import AveragePool, MaxPool, extent
 from tflconv.ir.types import i64
 from tflconv.onnx.ops.windows import Geometry, Ints, geometry
 from tflconv.onnx.registry import lowers
+
+_LIMITS = "with SAME padding, no stride far wider than the window"
+
+
+def _geometry(
+    x: Value, window: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
+) -> Geometry:
+    """For SAME, ONNX Runtime's pools pad by a negative amount where others pad nothing."""
+    slide = geometry(x, window, strides, dilations, pads, auto_pad)
+    if not auto_pad.startswith("SAME"):
+        return slide
+    harmless = 1 if auto_pad == "SAME_UPPER" else 2
+    for size, width, stride, dilation in zip(x.shape[2:], window, *slide[:2], strict=True):
+        room = (size - 1) % stride + 1 if isinstance(size, int) else stride
+        if room - extent(width, dilation) > harmless:
+            raise Unsupported(
+                f"ONNX and ONNX Runtime disagree on where {auto_pad} puts windows that are "
+                "much narrower than their stride",
+                "give the node explicit pads in place of auto_pad",
+            )
+    return slide
 
 
 def with_last_window(x: Value, window: Ints, slide: Geometry) -> Geometry:
@@ -37,7 +59,7 @@ def with_last_window(x: Value, window: Ints, slide: Geometry) -> Geometry:
     return slide._replace(after=tuple(after))
 
 
-@lowers("MaxPool")
+@lowers("MaxPool", limits=_LIMITS)
 def max_pool(
     x: Value,
     *,
@@ -50,7 +72,7 @@ def max_pool(
     strides: Ints = (),
     outputs: int,
 ) -> list[Value]:
-    slide = geometry(x, kernel_shape, strides, dilations, pads, auto_pad)
+    slide = _geometry(x, kernel_shape, strides, dilations, pads, auto_pad)
     slide = with_last_window(x, kernel_shape, slide) if ceil_mode else slide
     y = channels_first(MaxPool(channels_last(x), *slide, kernel_shape))
     return (
@@ -105,7 +127,10 @@ def _averages_with_zeros(x: Value, window: Ints, slide: Geometry) -> Value:
     return _averages(padded, window, slide._replace(before=none, after=none))
 
 
-@lowers("AveragePool")
+@lowers(
+    "AveragePool",
+    limits=f"{_LIMITS}; with `count_include_pad`, no dilated window may overhang by `ceil_mode`",
+)
 def average_pool(
     x: Value,
     *,
@@ -117,19 +142,34 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    slide = geometry(x, kernel_shape, strides, dilations, pads, auto_pad)
+    slide = _geometry(x, kernel_shape, strides, dilations, pads, auto_pad)
     if count_include_pad:  # the declared padding counts, but not what `ceil_mode` adds
         whole = with_last_window(x, kernel_shape, slide) if ceil_mode else slide
         kept = tuple(map(dim_min, slide.after, whole.after))
         x = pad(x, range(2, x.rank), slide.before, kept)
         beyond = tuple(a - b for a, b in zip(whole.after, kept, strict=True))
+        _require_agreed_divisor(slide, beyond)
         slide = slide._replace(before=(0,) * len(kept), after=beyond)
     elif ceil_mode:
         slide = with_last_window(x, kernel_shape, slide)
     return _averages(x, kernel_shape, slide)
 
 
-@lowers("LpPool")
+def _require_agreed_divisor(slide: Geometry, overhangs: Dims) -> None:
+    """ONNX's reference counts an overhang, and ONNX Runtime does not.
+
+    PyTorch, whose pools ONNX adopted, settles it for ONNX Runtime; but it has no dilations.
+    """
+    for stride, dilation, overhang in zip(slide.strides, slide.dilations, overhangs, strict=True):
+        if stride > 1 and dilation > 1 and overhang != 0:
+            raise Unsupported(
+                "its last dilated window can overhang the padding, and ONNX's reference and "
+                "ONNX Runtime disagree on whether count_include_pad counts the overhang",
+                "set ceil_mode to 0 and add the overhang to pads, or set count_include_pad to 0",
+            )
+
+
+@lowers("LpPool", limits=_LIMITS)
 def lp_pool(
     x: Value,
     *,
@@ -141,7 +181,7 @@ def lp_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    slide = geometry(x, kernel_shape, strides, dilations, pads, auto_pad)
+    slide = _geometry(x, kernel_shape, strides, dilations, pads, auto_pad)
     slide = with_last_window(x, kernel_shape, slide) if ceil_mode else slide
     means = _averages_with_zeros(Abs(x) ** p, kernel_shape, slide)
     return (means * product(kernel_shape)) ** (1 / p)

@@ -16,13 +16,14 @@ from tflconv.ir.build import (
     minimum,
     reshape,
     size_of,
+    squeeze,
     total,
     unsqueeze,
     where,
 )
 from tflconv.ir.constants import constant, fold, scalar
-from tflconv.ir.diagnostics import Invalid
-from tflconv.ir.dims import Dim, at_most, exact_quotient
+from tflconv.ir.diagnostics import Invalid, Unsupported
+from tflconv.ir.dims import Dim, at_most, exact_quotient, is_equal, product
 from tflconv.ir.node import Value, normal_axes
 from tflconv.ir.ops.elementwise import Abs, Ceil, Floor, as_value
 from tflconv.ir.ops.indexing import Gather
@@ -75,7 +76,7 @@ def resize_asymmetric(x: Value, scales: Value, *, mode: str = "nearest") -> Valu
     return _resize(x, dict(enumerate(stretches)), _Method(mode, "asymmetric", "toward_center"))
 
 
-@lowers("Resize", since=11)
+@lowers("Resize", since=11, limits="an axis that a constant `roi` crops must change its size")
 def resize(
     x: Value,
     roi: Value | None = None,
@@ -111,6 +112,11 @@ def resize(
         stretches = [
             s._replace(region=(ends[i], ends[i + len(axes)])) for i, s in enumerate(stretches)
         ]
+        if any(map(_only_zooms, stretches)):
+            raise Unsupported(
+                "it crops an axis but keeps its size, which ONNX Runtime takes for no crop at all",
+                "express the crop as a Slice followed by a Resize, or as a GridSample",
+            )
     options = bool(antialias), cubic_coeff_a, bool(exclude_outside), extrapolation_value
     method = _Method(mode, sampling, nearest_mode, *options)
     return _resize(x, dict(zip(axes, stretches, strict=True)), method)
@@ -150,10 +156,15 @@ def _resize(x: Value, stretches: dict[int, _Stretch], method: _Method) -> Value:
     stretches = {axis: s for axis, s in stretches.items() if not _is_identity(s)}
     if stretches and (by_kernel := _by_kernel(x, stretches, method)):
         return by_kernel
+    keeps = {axis: 0 if s.region else is_equal(s.old, s.new) for axis, s in stretches.items()}
     outside, dtype = None, x.dtype
     # Shrinking axes first leaves less work for the others.
     for axis in sorted(stretches, key=lambda axis: scalar(stretches[axis].scale) or 1):
         stretch = stretches[axis]
+        # ONNX Runtime ignores scales that leave the shape as it is, or with a filter, the axis.
+        is_copy = keeps[axis] if method.antialias else product(keeps.values())
+        if is_copy != 0 and not stretch.is_exact:
+            stretch = stretch._replace(scale=where(_real(is_copy) > 0, 1, stretch.scale))
         places = _coordinates(stretch, method.sampling)
         x = _resample(x, axis, places, stretch, method)
         if stretch.region:
@@ -166,6 +177,11 @@ def _resize(x: Value, stretches: dict[int, _Stretch], method: _Method) -> Value:
     return where(outside, method.extrapolation, x) if outside else x
 
 
+def _only_zooms(s: _Stretch) -> bool:
+    ends = tuple(map(scalar, s.region or ()))
+    return scalar(s.scale) == 1 and None not in ends and ends != (0, 1)
+
+
 def _is_identity(s: _Stretch) -> bool:
     is_whole = s.region is None or tuple(map(scalar, s.region)) == (0, 1)
     return is_whole and s.old == s.new and (s.is_exact or scalar(s.scale) == 1)
@@ -173,6 +189,10 @@ def _is_identity(s: _Stretch) -> bool:
 
 def _by_kernel(x: Value, stretches: dict[int, _Stretch], method: _Method) -> Value | None:
     """The same resize by an op that has a kernel, if it is of at most two of four axes."""
+    if x.rank in (2, 3):
+        lifted = {axis + (axis == x.rank - 1): s for axis, s in stretches.items()}
+        y = _by_kernel(unsqueeze(x, -2), lifted, method)
+        return y and squeeze(y, -2)
     if x.rank != 4 or len(stretches) > 2 or not x.dtype.is_float:
         return None
     if not all(s.is_exact and not s.region for s in stretches.values()):
