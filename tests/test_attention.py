@@ -5,7 +5,14 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import tflconv
-from tests.support import assert_file_gives, convert_and_compare, drawn_inputs, normal, onnx_model
+from tests.support import (
+    assert_file_gives,
+    convert_and_compare,
+    drawn_inputs,
+    normal,
+    onnx_model,
+    run_onnx,
+)
 
 SIZES = {"B": [2, 1, 3], "S": [3, 1, 2], "P": [0, 4, 2], "T": [3, 5, 4]}
 
@@ -233,10 +240,10 @@ def test_fused_gemm_takes_the_activation_from_the_registry():
 def test_what_is_not_implemented_is_refused():
     model = onnx_model(
         """(float[1,2,4] x) => (float[1,2,4] y) {
-        y = com.microsoft.Attention<num_heads=2, do_rotary=1>(x, w) }""",
+        y = com.microsoft.Attention<num_heads=2, past_present_share_buffer=1>(x, w) }""",
         w=normal(4, 12),
     )
-    with pytest.raises(tflconv.ConversionError, match="do_rotary"):
+    with pytest.raises(tflconv.ConversionError, match="past_present_share_buffer"):
         tflconv.convert(model)
 
 
@@ -251,3 +258,93 @@ def test_multimodal_rotary(layout):
         cos=normal(32, 8),
         sin=normal(32, 8, seed=1),
     )
+
+
+@pytest.mark.parametrize("width", [4, 8])
+def test_projected_attention_with_rotary(width):
+    """ONNX Runtime runs it only on CUDA, so its parts stand in for it."""
+    angles = np.arange(16)[:, None] * 10000.0 ** (-np.arange(0, width, 2) / width)
+    weights = {
+        "w": normal(6, 48),
+        "cos": np.float32(np.cos(angles)),
+        "sin": np.float32(np.sin(angles)),
+    }
+    head, options = (
+        "(float[B,S,6] x, float[2,B,2,P,8] p) => (y)",
+        f"num_heads=2, rotary_embedding_dim={width}",
+    )
+    fused = f'y, n = com.microsoft.Attention<{options}, do_rotary=1>(x, w, "", "", p)'
+    parts = f"""t = MatMul(x, w) q, k, v = Split<axis=2, num_outputs=3>(t)
+        at = Shape<start=3, end=4>(p) pk = Gather(p, zero) pv = Gather(p, one)
+        rq = com.microsoft.RotaryEmbedding<{options}>(q, at, cos, sin)
+        rk = com.microsoft.RotaryEmbedding<{options}>(k, at, cos, sin)
+        y, nk, nv = com.microsoft.MultiHeadAttention<num_heads=2>(rq, rk, v, "", "", "", pk, pv)"""
+    model = onnx_model(f"{head} {{ {fused} }}", **weights)
+    reference = onnx_model(f"{head} {{ {parts} }}", zero=0, one=1, **weights)
+    feeds = [drawn_inputs(model, {"B": 2, "S": s, "P": p}, {}) for s, p in [(3, 0), (2, 4)]]
+    cases = [(each, run_onnx(reference, each)) for each in feeds]
+    assert_file_gives(bytes(tflconv.convert(model)), cases)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        'y = com.microsoft.Pad<mode="reflect">(x, pads)',
+        "y = com.microsoft.Trilu<upper=0>(x, one)",
+        "y = com.microsoft.GatherND(x, pairs)",
+        "y = com.microsoft.ExpandDims(x, back)",
+        "n = Size(x) y = com.microsoft.Range(one, n)",
+        "y = com.microsoft.GridSample(image, grid)",
+        "y = com.microsoft.UnfoldTensor<dim=1, size=2, step=2>(image)",
+        "u, i, n = com.microsoft.Unique(repeats) t = Concat<axis=0>(i, n) "
+        "f = Cast<to=1>(t) y = Concat<axis=0>(u, f)",
+        'm = Flatten<axis=2>(x) y = com.microsoft.CDist<metric="euclidean">(m, w)',
+        "t = com.microsoft.Gelu(x) y = com.microsoft.TransposeMatMul<transB=1>(t, w)",
+        "y = com.microsoft.BranchwiseRMSNorm(x, g)",
+        "y = com.microsoft.BranchwiseRMSNorm<num_branches=2>(x, g)",
+        "q = Cast<to=3>(image) y = com.microsoft.NhwcMaxPool<kernel_shape=[2,2], strides=[1,2]>(q)",
+    ],
+)
+def test_microsoft_tensor_ops(nodes):
+    convert_and_compare(
+        f"""(float[B,S,4] x, float[B,T,3,4] image, float[B,2,S,2] grid, float[6] repeats)
+        => (y) {{ {nodes} }}""",
+        sizes=SIZES,
+        inputs={"repeats": [2, 1, 1, 3, 4, 3]},
+        pads=[0, 0, 2, 0, 0, 1],
+        one=1,
+        back=np.int32(-2),
+        pairs=[[0, 0], [-1, 0]],
+        w=normal(3, 4),
+        g=normal(4),
+    )
+
+
+@pytest.mark.parametrize(
+    ("fused", "parts"),
+    [
+        ("BiasAdd(x, b, x)", "t = Add(x, b) y = Add(t, x)"),
+        (
+            "BiasSplitGelu(x, b)",
+            "t = Add(x, b) l, r = Split<axis=3, num_outputs=2>(t) g = Gelu(r) y = Mul(l, g)",
+        ),
+        ("GemmFastGelu(x, m, b)", "t = MatMul(x, m) y = com.microsoft.FastGelu(t, b)"),
+        (
+            "NhwcConv<strides=[2,1]>(x, w, b)",
+            "t = Transpose<perm=[0,3,1,2]>(x) k = Transpose<perm=[0,3,1,2]>(w) "
+            "c = Conv<strides=[2,1]>(t, k, b) y = Transpose<perm=[0,2,3,1]>(c)",
+        ),
+        (
+            "GroupNorm<groups=2, activation=0, channels_last=0>(x, b, b)",
+            "y = GroupNormalization<num_groups=2>(x, b, b)",
+        ),
+    ],
+)
+def test_gpu_layers_against_their_parts(fused, parts):
+    weights = {"b": normal(4), "m": normal(4, 4), "w": normal(4, 2, 3, 4)}
+    model, reference = (
+        onnx_model(f"(float[B,4,T,4] x) => (y) {{ {nodes} }}", opset=21, **weights)
+        for nodes in (f"y = com.microsoft.{fused}", parts)
+    )
+    feeds = drawn_inputs(model, {"B": 2, "T": 5}, {})
+    assert_file_gives(bytes(tflconv.convert(model)), [(feeds, run_onnx(reference, feeds))])

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support import convert_and_compare, normal
+import tflconv
+from tests.support import convert_and_compare, normal, onnx_model
 
 SIZES = {"N": (1, 2), "D": (5, 6), "H": (8, 11), "W": (9, 12)}
 
@@ -106,3 +107,51 @@ def test_resize_of_opset_10():
     }"""
     scales = {"up": np.float32([1, 1, 2, 2.5]), "down": np.float32([1, 1, 0.6, 0.6])}
     convert_and_compare(graph, opset=10, **scales)
+
+
+def test_linear_resize_of_a_signal_uses_the_kernel():
+    graph = '(float[N,4,W] x) => (y) { y = Resize<mode="linear">(x, "", scales) }'
+    file = convert_and_compare(graph, scales=np.float32([1, 1, 3]), sizes=SIZES)
+    assert "RESIZE_BILINEAR" in file.opcodes
+
+
+@pytest.mark.parametrize(("antialias", "scale"), [(0, 1), (0, 1.7), (1, 1.7)])
+def test_resize_by_a_scale_too_small_to_change_a_size(image, antialias, scale):
+    node = f'y = Resize<mode="linear", antialias={antialias}>(x, "", scales)'
+    scales = np.float32([1, 1, scale, 1.1])
+    convert_and_compare(f"({image(2)}) => (y) {{ {node} }}", scales=scales, sizes=SIZES)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "AveragePool<kernel_shape=[2], strides=[2], dilations=[2], ceil_mode=1, "
+        "count_include_pad=1>(x)",
+        'AveragePool<kernel_shape=[1], strides=[3], auto_pad="SAME_UPPER">(x)',
+        'Resize<coordinate_transformation_mode="tf_crop_and_resize">(x, roi, ones)',
+    ],
+)
+def test_what_runtimes_disagree_on_is_refused(node):
+    constants = {"roi": np.float32([0, 0, 0.2, 1, 1, 0.7]), "ones": np.float32([1, 1, 1])}
+    model = onnx_model(f"(float[1,1,6] x) => (y) {{ y = {node} }}", opset=19, **constants)
+    with pytest.raises(tflconv.ConversionError, match="ONNX Runtime"):
+        tflconv.convert(model)
+
+
+def test_dilated_average_counts_padding_where_no_window_overhangs():
+    op = "AveragePool<kernel_shape=[2], strides=[2], dilations=[2], pads=[1,0], ceil_mode=1"
+    graph = f"(float[1,1,6] x) => (y) {{ y = {op}, count_include_pad=1>(x) }}"
+    convert_and_compare(graph, opset=19)
+
+
+@pytest.mark.parametrize("attributes", ["", ", group=2", ', auto_pad="SAME_UPPER"'])
+def test_transposed_convolution_to_a_shape_with_weights_as_inputs(attributes):
+    node = f"y = ConvTranspose<strides=[2,3], output_shape=[8,15]{attributes}>(x, w)"
+    convert_and_compare(f"(float[N,4,4,5] x, float[4,2,3,2] w) => (y) {{ {node} }}", sizes=SIZES)
+
+
+def test_transposed_convolution_with_pads_as_an_input():
+    node = "y = com.microsoft.ConvTransposeWithDynamicPads<strides=[2,2]>(x, w, pads)"
+    graph = f"(float[N,4,H,W] x, int64[4] pads) => (y) {{ {node} }}"
+    inputs = [{"pads": [1, 0, 2, 1]}, {"pads": [0, 2, 0, 0]}]
+    convert_and_compare(graph, w=normal(4, 2, 3, 3), sizes=SIZES, inputs=inputs)

@@ -29,13 +29,14 @@ from tflconv.ir.build import (
     unsqueeze,
     where,
 )
-from tflconv.ir.constants import const
+from tflconv.ir.constants import const, size_value
 from tflconv.ir.diagnostics import Invalid, Unsupported
 from tflconv.ir.dims import Dim, dim_max, is_equal
 from tflconv.ir.node import Value
+from tflconv.ir.ops.elementwise import Cos, Sin
 from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.ops.reduction import Softmax
-from tflconv.ir.types import i32
+from tflconv.ir.types import f32, i32
 from tflconv.onnx.ops.attention import after_past
 from tflconv.onnx.ops.normalization import at_least_float32
 from tflconv.onnx.registry import lowers
@@ -91,7 +92,7 @@ def _attend(
     return cast(merge_heads(y), q.dtype), cast(scores, q.dtype)
 
 
-@lowers("Attention", domain=MICROSOFT, limits="no `do_rotary` or shared cache buffer")
+@lowers("Attention", domain=MICROSOFT, limits="no shared cache buffer")
 def projected_attention(
     x: Value,
     weights: Value,
@@ -111,15 +112,21 @@ def projected_attention(
     past_present_share_buffer: int = 0,
     outputs: int,
 ) -> list[Value]:
-    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    refuse(past_present_share_buffer=past_present_share_buffer)
     widths = qkv_hidden_sizes or 3
     parts = [matmul(x, part) for part in split(weights, widths, 1)]
     if bias:
         parts = [part + shift for part, shift in zip(parts, split(bias, widths, 0), strict=True)]
     q, k, v = (split_heads(part, num_heads) for part in parts)
+    first = past.shape[3] if past else 0
+    if do_rotary:  # as in GPT-NeoX; only ONNX Runtime's CUDA kernel has it
+        half = (rotary_embedding_dim or q.shape[3]) // 2
+        rates = 10000.0 ** (-iota(half, f32) / cast(size_value(half), f32))
+        angles = cast(positions(q.shape[2], first), f32) * rates
+        cos, sin = cast(Cos(angles), q.dtype), cast(Sin(angles), q.dtype)
+        q, k = rotate(q, cos, sin, False), rotate(k, cos, sin, False)
     if past:
         k, v = after_past(past[0], k), after_past(past[1], v)
-    first = past.shape[3] if past else 0
     y, _ = _attend(q, k, v, first, mask, attention_bias, unidirectional, scale, mask_filter_value)
     return [y, stack([k, v], 0)] if outputs > 1 else [y]
 

@@ -9,12 +9,14 @@ from tflconv.ir.build import (
     cast,
     channels_first,
     channels_last,
+    dims_of,
     equal,
     iota,
     matmul,
     mean,
     move_axis,
     narrow,
+    pad,
     reshape,
     split,
     total,
@@ -30,7 +32,7 @@ from tflconv.ir.ops.elementwise import Gelu, Sigmoid, Tanh
 from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.ops.reduction import Softmax
 from tflconv.ir.types import f32, i32
-from tflconv.onnx.ops.microsoft_attention import MICROSOFT
+from tflconv.onnx.ops.microsoft_attention import MICROSOFT, refuse
 from tflconv.onnx.ops.normalization import at_least_float32, layer_norm
 from tflconv.onnx.ops.windows import Ints
 from tflconv.onnx.registry import NEWEST_OPSET, choice, find_lowering, lowers
@@ -88,6 +90,23 @@ def channels_last_convolution(
     return channels_last(
         _standard("Conv", [channels_first(x), channels_first(weights), bias], **window)
     )
+
+
+@lowers("ConvTransposeWithDynamicPads", domain=MICROSOFT, limits="no `auto_pad`")
+def transposed_convolution_with_pads(
+    x: Value, weights: Value, pads: Value, bias: Value | None = None, **window: Any
+) -> Value:
+    refuse(auto_pad=window.get("auto_pad", "NOTSET") != "NOTSET")
+    cuts, count = [-n for n in dims_of(pads)], x.rank - 2
+    if len(cuts) != 2 * count:
+        raise Invalid(f"it has {len(cuts)} pads for {count} axes")
+    whole = _standard("ConvTranspose", [x, weights, bias], **window)
+    return pad(whole, range(2, x.rank), cuts[:count], cuts[count:])
+
+
+@lowers("NhwcMaxPool", domain=MICROSOFT)
+def channels_last_max_pool(x: Value, **window: Any) -> Value:
+    return channels_last(_standard("MaxPool", [channels_first(x)], **window))
 
 
 @lowers("FusedGemm", domain=MICROSOFT)
@@ -188,6 +207,21 @@ def gated_rms_norm(
     y = reshape(simplified_layer_norm(rows, cast(scale, f32), epsilon=epsilon)[0], x.shape)
     gate = cast(gate, f32)
     return cast(y * (Sigmoid(gate) if activation == "sigmoid" else gate * Sigmoid(gate)), x.dtype)
+
+
+def _by_branch(x: Value, branches: int) -> Value:
+    """Parallel residual streams as [..., branches, width], which they are unless counted."""
+    return reshape(x, (*x.shape[:-1], branches, x.shape[-1] // branches)) if branches else x
+
+
+@lowers("BranchwiseRMSNorm", domain=MICROSOFT)
+def branchwise_rms_norm(
+    x: Value, scale: Value | None = None, *, num_branches: int = 0, epsilon: float = 1e-5
+) -> Value:
+    streams = cast(_by_branch(x, num_branches), f32)
+    gain = reshape(cast(scale, f32), (-1, streams.shape[-1])) if scale else const(1, f32)
+    y, _ = simplified_layer_norm(streams, gain, epsilon=epsilon)
+    return cast(reshape(y, x.shape), x.dtype)
 
 
 @lowers("SkipLayerNormalization", domain=MICROSOFT)

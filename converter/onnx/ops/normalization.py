@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tflconv.ir.build import cast, equal, flatten, narrow, pad, reshape, total, where
 from tflconv.ir.build import mean as average
 from tflconv.ir.diagnostics import Invalid
-from tflconv.ir.layers import inverse_deviation, moments
+from tflconv.ir.layers import inverse_deviation, moments, standardize
 from tflconv.ir.node import Value, normal_axis
 from tflconv.ir.ops.elementwise import Abs, Sqrt
 from tflconv.ir.types import f32
@@ -67,14 +67,9 @@ def layer_norm(
     return [scaled + bias if bias else scaled, *statistics]
 
 
-def _standardized(x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    centre, variance = moments(x, axes)
-    return (x - centre) * inverse_deviation(variance, epsilon)
-
-
 @lowers("InstanceNormalization")
 def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
-    y = _standardized(at_least_float32(x), range(2, x.rank), epsilon)
+    y = standardize(at_least_float32(x), range(2, x.rank), epsilon)
     return cast(y * from_channels(scale, y) + from_channels(bias, y), x.dtype)
 
 
@@ -92,7 +87,7 @@ def group_norm(
     if x.rank < 2 or num_groups < 1:
         raise Invalid(f"{x.type} cannot be cut into {num_groups} groups of channels")
     shape = (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:])
-    y = _standardized(reshape(at_least_float32(x), shape), range(2, len(shape)), epsilon)
+    y = standardize(reshape(at_least_float32(x), shape), range(2, len(shape)), epsilon)
     if opset >= 21:  # from here on, scale and bias are for each channel instead of each group
         y = reshape(y, x.shape)
     return cast(reshape(y * from_channels(scale, y) + from_channels(bias, y), x.shape), x.dtype)
@@ -108,10 +103,12 @@ def rms_norm(
 
 
 @lowers("MeanVarianceNormalization")
-def mean_variance_norm(x: Value, *, axes: Sequence[int] = (0, 2, 3)) -> Value:
+def mean_variance_norm(
+    x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Value:
     wide = at_least_float32(x)
-    centre, variance = moments(wide, axes)
-    return cast((wide - centre) / (Sqrt(variance) + 1e-9), x.dtype)
+    centre, variance = moments(wide, axes or range(x.rank))
+    return cast((wide - centre) / (Sqrt(variance) + epsilon), x.dtype)
 
 
 @lowers("LpNormalization")

@@ -1,11 +1,18 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
-from tflconv.ir.build import cast, matmul, move_axis
+from tflconv.ir.build import cast, iota, matmul, move_axis, squeeze
+from tflconv.ir.diagnostics import Invalid
+from tflconv.ir.dims import at_most
+from tflconv.ir.indexing import gather_at
+from tflconv.ir.linalg import determinant
 from tflconv.ir.node import Value
+from tflconv.ir.ops.indexing import Gather
+from tflconv.ir.ops.linear import MatMul
 from tflconv.ir.types import f32
 from tflconv.onnx.registry import lowers
 
 lowers("MatMul")(lambda a, b: matmul(a, b))
+lowers("Det")(lambda x: determinant(x))
 
 
 def _scaled(x: Value, factor: float) -> Value:
@@ -30,3 +37,16 @@ def gemm(
     b = move_axis(b, -1, -2) if transB else b
     product = _scaled(matmul(a, b), alpha)
     return product + _scaled(c, beta) if c and beta else product
+
+
+@lowers("GroupedMatMul")
+def grouped_matmul(
+    x: Value, weights: Value, groups: Value, bias: Value | None = None, *, transB: int = 0
+) -> Value:
+    if (x.rank, weights.rank, groups.rank) != (2, 3, 2):
+        raise Invalid("its tokens, weights and group indices must have ranks 2, 3 and 2")
+    if at_most(groups.type.size, weights.shape[0]):
+        y = squeeze(MatMul(x[:, None, None], Gather(weights, groups, 0), bool(transB)), 2)
+    else:  # a copy of the weights for each token would cost more than using every group
+        y = gather_at(MatMul(x, weights, bool(transB)), [groups, iota(x.shape[0])[:, None]])
+    return y + Gather(bias, groups, 0) if bias else y

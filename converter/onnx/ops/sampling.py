@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import product as combinations
-from operator import add, mul
+from operator import add, and_, mul
 
 from tflconv.ir.build import (
     along,
@@ -13,6 +13,7 @@ from tflconv.ir.build import (
     channels_last,
     clip,
     dims_of,
+    flatten,
     full,
     iota,
     matmul,
@@ -30,11 +31,14 @@ from tflconv.ir.build import (
 )
 from tflconv.ir.diagnostics import Invalid
 from tflconv.ir.dims import Dim, dim_max, product, static
-from tflconv.ir.node import Value
-from tflconv.ir.ops.elementwise import Abs, Ceil, Floor, Round, as_value
+from tflconv.ir.indexing import gather_at
+from tflconv.ir.loops import Step, repeat
+from tflconv.ir.node import Operand, Value
+from tflconv.ir.ops.elementwise import Abs, Ceil, Floor, Round, Sign, as_value
 from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.ops.reduction import ReduceMax
 from tflconv.ir.types import f32, i32
+from tflconv.onnx.ops.microsoft_attention import MICROSOFT
 from tflconv.onnx.ops.windows import Ints, geometry
 from tflconv.onnx.registry import choice, lowers
 
@@ -158,9 +162,7 @@ def roi_align(
         count = full((), sampling_ratio, f32) if sampling_ratio > 0 else Ceil(width)
         divisor = maximum(count, 1)
         # Every box gets as many samples as the largest needs; the spare ones repeat its last.
-        most: Dim = sampling_ratio
-        if sampling_ratio <= 0:
-            most = size_of(ReduceMax(pad(reshape(divisor, (-1,)), [0], [0], [1], 1), (0,)))
+        most = sampling_ratio if sampling_ratio > 0 else _largest(divisor)
         steps = iota(most, f32)
         at = start + iota(bins, f32)[:, None] * width
         at = at + (minimum(steps, divisor - 1) + 0.5) * width / divisor
@@ -176,6 +178,73 @@ def roi_align(
     y = reshape(y, (*shape, x.shape[1]))
     y = total(y, (2, 4)) if mode == "avg" else ReduceMax(y, (2, 4))
     return cast(channels_first(squeeze(y, 2, 4)), x.dtype)
+
+
+@lowers("MaxRoiPool")
+def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Value:
+    if x.rank != 4 or rois.rank != 2 or len(pooled_shape) != 2 or min(pooled_shape) < 1:
+        raise Invalid("it needs an image of rank 4, a matrix of boxes, and two positive sizes")
+    scaled = cast(rois[:, 1:], f32) * spatial_scale
+    corners = Sign(scaled) * Floor(Abs(scaled) + 0.5)
+    starts, ends = [], []
+    for axis, bins in enumerate(pooled_shape):
+        first, size = corners[:, 1 - axis, None], _real(x.shape[2 + axis])
+        length = maximum(corners[:, 3 - axis, None] - first + 1, 1)
+        edges = iota(bins + 1, f32) * (length / bins)
+        start, end = Floor(edges[:, :-1]) + first, Ceil(edges[:, 1:]) + first
+        starts.append(unsqueeze(cast(clip(start, 0, size), i32), 2 - axis))
+        ends.append(unsqueeze(cast(clip(end, 0, size), i32), 2 - axis))
+    height, width = (_largest(end - start) for start, end in zip(starts, ends, strict=True))
+    images, pixels = along(cast(rois[:, 0], i32), 0, 3), channels_last(x)
+
+    def seen(*offsets: Operand) -> Value:
+        """One pixel of every bin. A bin that is too small for the offsets repeats its last."""
+        axes = zip(starts, offsets, ends, strict=True)
+        return gather_at(
+            pixels, [images, *(clip(a + n, None, maximum(b - 1, 0)) for a, n, b in axes)]
+        )
+
+    def step(at: Value, best: Sequence[Value]) -> Step:
+        return Step([maximum(best[0], seen(at // width, at % width))])
+
+    [y], _ = repeat(height * width, [seen(0, 0)], step)
+    is_filled = (starts[0] < ends[0]) & (starts[1] < ends[1])
+    return channels_first(where(is_filled[..., None], y, 0))
+
+
+def _largest(counts: Value) -> Dim:
+    """The largest of `counts`, and at least 1."""
+    return size_of(ReduceMax(pad(flatten(counts), [0], [0], [1], 1), (0,)))
+
+
+@lowers("CropAndResize", domain=MICROSOFT)
+def crop_and_resize(
+    x: Value,
+    rois: Value,
+    batch_indices: Value,
+    crop_size: Value,
+    *,
+    extrapolation_value: float = 0.0,
+    mode: str = "bilinear",
+) -> Value:
+    choice(mode, ("bilinear", "nearest"), "mode")
+    axes, inside = [], []
+    for axis, count in enumerate(dim_max(n, 0) for n in dims_of(crop_size)):
+        start, end, last = (
+            rois[:, axis, None],
+            rois[:, axis + 2, None],
+            _real(x.shape[2 + axis] - 1),
+        )
+        spread = start * last + iota(count, f32) * (
+            (end - start) * last / _real(dim_max(count - 1, 1))
+        )
+        # The last sample is on the box's edge, where rounding must not push it out of the image.
+        spread = where(iota(count) < count - 1, spread, end * last)
+        at = unsqueeze(where(_real(count) > 1, spread, (start + end) * last / 2), 2 - axis)
+        axes.append(_taps(at, "linear") if mode == "bilinear" else _taps(Floor(at + 0.5), mode))
+        inside.append((at >= 0) & (at <= last))
+    y = _sample(channels_last(x), along(batch_indices, 0, 3), axes, False)
+    return channels_first(where(reduce(and_, inside)[..., None], y, extrapolation_value))
 
 
 @lowers("DeformConv")

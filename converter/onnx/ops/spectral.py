@@ -1,26 +1,30 @@
 """Fourier transforms, and the windows that taper their signals."""
 
 import math
+from collections.abc import Sequence
 
 from tflconv.ir.build import (
     cast,
     equal,
     integers,
     iota,
+    maximum,
+    minimum,
     move_axis,
     pad,
+    relu,
     reshape,
     size_of,
     stack,
     where,
     zeros,
 )
-from tflconv.ir.constants import constant
 from tflconv.ir.fourier import Complex, fourier
 from tflconv.ir.node import Value, normal_axis
-from tflconv.ir.ops.elementwise import Cos, as_value
+from tflconv.ir.ops.control import branch
+from tflconv.ir.ops.elementwise import Cos, Floor, as_value
 from tflconv.ir.ops.indexing import Gather
-from tflconv.ir.types import f32, i32
+from tflconv.ir.types import f32, f64, i32
 from tflconv.onnx.registry import lowers
 from tflconv.onnx.tensors import element_type
 
@@ -64,7 +68,7 @@ def _parts(x: Value) -> Complex:
     return x[..., 0], zeros(x.shape[:-1], f32) if x.shape[-1] == 1 else x[..., 1]
 
 
-@lowers("DFT", limits="with `onesided` or a length, the axis must be constant")
+@lowers("DFT")
 def dft(
     x: Value,
     dft_length: Value | None = None,
@@ -75,16 +79,26 @@ def dft(
     onesided: int = 0,
     opset: int,
 ) -> Value:
-    if axis_input and constant(axis_input) is None and not (dft_length or onesided):
-        # The result has one shape whatever the axis, so it can be chosen at run time.
+    if axis_input and not axis_input.is_constant:
         chosen = reshape(cast(axis_input, i32), ()) % x.rank
-        y = dft(x, axis=0, inverse=inverse, opset=opset)
-        for each in range(1, x.rank - 1):
-            y = where(equal(chosen, each), dft(x, axis=each, inverse=inverse, opset=opset), y)
-        return y
+
+        def among(first: int, *others: int) -> Sequence[Value]:
+            def here() -> list[Value]:
+                return [_dft(x, dft_length, first, inverse, onesided)]
+
+            return branch(equal(chosen, first), here, lambda: among(*others)) if others else here()
+
+        # Half a spectrum with one bin stands for no signal at all.
+        needs_bins = inverse and onesided and not dft_length
+        axes = [a for a in range(x.rank - 1) if not (needs_bins and x.shape[a] == 1)]
+        return among(*axes or [0])[0]
     if axis_input:
         axis = integers(axis_input, "axes")[0]
     axis = normal_axis((1 if opset < 20 else -2) if axis is None else axis, x.rank)
+    return _dft(x, dft_length, axis, inverse, onesided)
+
+
+def _dft(x: Value, dft_length: Value | None, axis: int, inverse: int, onesided: int) -> Value:
     have, to_real = x.shape[axis], inverse and onesided
     n = size_of(dft_length) if dft_length else 2 * (have - 1) if to_real else have
     kept = n // 2 + 1 if to_real else n
@@ -118,3 +132,18 @@ def stft(
     frames = Gather(signal, starts[:, None] + iota(n), 1)
     y = stack(fourier(_parts(frames * window[:, None] if window else frames)), -1)
     return cast(y[..., : n // 2 + 1, :] if onesided else y, signal.dtype)
+
+
+@lowers("MelWeightMatrix")
+def mel_weight_matrix(
+    bands: Value, length: Value, rate: Value, low: Value, high: Value, *, output_datatype: int = 1
+) -> Value:
+    count, bins = size_of(bands), size_of(length) // 2 + 1
+    # The edges are rounded down to bins, so constants are worked out in double precision.
+    length, rate, low, high = (cast(reshape(x, ()), f64) for x in (length, rate, low, high))
+    steps = iota(count + 2, f64) / cast(as_value(count + 2, i32), f64)
+    hertz = (low + 700) * ((high + 700) / (low + 700)) ** steps - 700
+    edges = cast(Floor((length + 1) * hertz / rate), f32)
+    widths, offsets = maximum(edges[1:] - edges[:-1], 1), iota(bins, f32)[:, None] - edges[1:-1]
+    triangles = relu(1 + minimum(offsets / widths[:-1], -offsets / widths[1:]))
+    return cast(triangles, element_type(output_datatype))
