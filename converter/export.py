@@ -1,17 +1,15 @@
 """From a module of TFL ops to the tables of a `.tflite` file."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from tflconv.ir.constants import const, evaluate
-from tflconv.ir.dims import MAX_SIZE, Atom, Dim, evaluate_dim, static
+from tflconv.encoding import blob_of, quantization_table
+from tflconv.ir.constants import const
+from tflconv.ir.dims import MAX_SIZE, Atom, Dim, evaluate_dim
 from tflconv.ir.function import Function, Module
-from tflconv.ir.node import SMALL, Const, Param, Result, Value
+from tflconv.ir.node import Const, Param, Result, Value
 from tflconv.ir.ops.control import If, While
-from tflconv.ir.types import Array, Type, bf16, i32
+from tflconv.ir.types import Type, i32
 from tflconv.legalize.builtin import Builtin, builtin
 from tflconv.legalize.kernels import KERNELS
 from tflconv.legalize.versions import Version, first_version, version_of
@@ -19,7 +17,6 @@ from tflconv.schema.facts import VERSION
 from tflconv.schema.fields import Table, enum_values, union_members
 from tflconv.schema.writer import Blob
 
-_CHUNK_BYTES = 1 << 22
 #: Codes from here on do not fit the one-byte field that old runtimes read.
 _FIRST_WIDE_CODE = 127
 
@@ -83,12 +80,8 @@ class _Model:
         return self._buffer_of[key]
 
     def constant_buffer(self, value: Const) -> int:
-        [count] = static([value.type.size])
-        if count <= SMALL:
-            data = _stored(evaluate(value), value.type).tobytes()
-            return self.add_buffer(data, Blob.of(data)) if data else 0
-        size = (count * value.dtype.bits + 7) // 8
-        return self.add_buffer(value.key, Blob(size, partial(_chunks, value)))
+        key, blob = blob_of(value)
+        return self.add_buffer(key, blob) if blob.size else 0
 
     def code_index(self, code: str, version: Version) -> int:
         self.runtime = max(self.runtime, version.runtime)
@@ -100,27 +93,6 @@ class _Model:
             if isinstance(size, int)
             else min(max(evaluate_dim(size, self._example), 1), MAX_SIZE)
         )
-
-
-def _stored(array: Array, stored: Type) -> Array:
-    array = np.ascontiguousarray(array)
-    return (array.view(np.uint32) >> 16).astype(np.uint16) if stored.dtype is bf16 else array
-
-
-def _chunks(value: Const) -> Iterator[memoryview]:
-    for piece in _pieces(evaluate(value)):
-        yield _stored(piece, value.type).reshape(-1).view(np.uint8).data
-
-
-def _pieces(array: Array) -> Iterator[Array]:
-    """`array` in order, a few megabytes at a time: a transposed view is never copied whole."""
-    row_bytes = array.nbytes // len(array)
-    if row_bytes > _CHUNK_BYTES:
-        for row in array:
-            yield from _pieces(row)
-    else:
-        step = _CHUNK_BYTES // row_bytes
-        yield from (array[start : start + step] for start in range(0, len(array), step))
 
 
 class _Subgraph:
@@ -166,6 +138,11 @@ class _Subgraph:
 
     def _index(self, x: Value | None) -> int:
         return -1 if x is None else self._tensors[x][0]
+
+    def _constant(self, x: Const) -> int:
+        if x not in self._tensors:
+            self._add(x)
+        return self._index(x)
 
     def _add(self, node: Value) -> None:
         if isinstance(node, Result):
@@ -218,9 +195,7 @@ class _Subgraph:
         if not declared.is_static:
             table["shape_signature"] = [n if isinstance(n, int) else -1 for n in declared.shape]
         if declared.quantization:
-            scales, zero_points, axis = declared.quantization
-            parameters = {"scale": scales, "zero_point": zero_points, "quantized_dimension": axis}
-            table["quantization"] = parameters
+            table["quantization"] = quantization_table(declared.quantization, self._constant)
         self.table["tensors"].append(table)
         return len(self.table["tensors"]) - 1
 

@@ -10,7 +10,7 @@ LAYERS = [
     ["schema", "ir", "files"],
     ["onnx", "stablehlo", "passes"],
     ["legalize"],
-    ["quant"],
+    ["quant", "encoding"],
     ["export", "pipeline", "sources"],
     ["tools"],
     ["model"],

@@ -33,7 +33,7 @@ def _choose(
 def if_else(condition: Value, *, regions: list[Body]) -> Any:
     if len(regions) != 2:
         raise Invalid("it does not have two branches")
-    return _choose(condition, regions[0], regions[1])
+    return _choose(condition, lambda: regions[0](), lambda: regions[1]())
 
 
 @lowers("case", on=object)
