@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tflconv.ir.build import cast
-from tflconv.ir.constants import const, constant
+from tflconv.ir.constants import const, constant, evaluate
 from tflconv.ir.function import Function
 from tflconv.ir.node import Param, Value
 from tflconv.ir.ops import elementwise as ops
@@ -112,3 +112,10 @@ def arg_extreme(body: Body, values: DType, indices: DType) -> type[ArgExtreme] |
         if _gives(body, trials, [np.where(first, a, b), np.where(first, i, j)]):
             return op
     return None
+
+
+def prefers_nan(body: Body, values: DType, indices: DType) -> bool:
+    """Whether such a body takes NaN for the best value, as NumPy does and kernels do not."""
+    trials = [np.nan, 0], [0, 0], [0, np.nan], [1, 1]
+    _, chosen = body(*map(const, trials, [values, indices] * 2))
+    return np.array_equal(evaluate(chosen), [0, 1])

@@ -12,12 +12,14 @@ from tflconv.ir.build import (
     flatten,
     mean,
     narrow,
+    not_equal,
     reduce,
     reshape,
     size_of,
     squeeze,
     total,
     transpose,
+    where,
 )
 from tflconv.ir.constants import const, constant, scalar
 from tflconv.ir.diagnostics import Invalid
@@ -29,8 +31,8 @@ from tflconv.ir.ops.elementwise import Cast
 from tflconv.ir.ops.indexing import Iota
 from tflconv.ir.ops.movement import Broadcast, Reshape
 from tflconv.ir.ops.reduction import ArgMax, Prod, Reduce, ReduceMax, ReduceMin, Sum
-from tflconv.ir.types import boolean, i32
-from tflconv.stablehlo.bodies import arg_extreme, combiner, monoid, promoted
+from tflconv.ir.types import boolean, f32, i32
+from tflconv.stablehlo.bodies import arg_extreme, combiner, monoid, prefers_nan, promoted
 from tflconv.stablehlo.registry import Body, lowers
 from tflconv.stablehlo.values import Complex, Item, leaves, map_leaves, shaped_like
 
@@ -110,8 +112,13 @@ def _best_and_index(
     if not _counts_along(indices, axis):
         return None
     best = (ReduceMax if op is ArgMax else ReduceMin)(x, (axis,))
-    found = [squeeze(best, axis), squeeze(cast(op(x, axis), indices.dtype), axis)]
     is_neutral = [scalar(first) for first in initial] == [best.identity, 0]
+    found: list[Value] = [best, op(x, axis)]
+    if x.dtype.is_float and prefers_nan(body, x.dtype, indices.dtype):
+        is_nan = cast(not_equal(x, x), f32)
+        has_nan = ReduceMax(is_nan, (axis,)) > 0
+        found = [where(has_nan, np.nan, best), where(has_nan, ArgMax(is_nan, axis), found[1])]
+    found = [squeeze(found[0], axis), squeeze(cast(found[1], indices.dtype), axis)]
     return found if is_neutral else body(*initial, *found)
 
 
