@@ -1,5 +1,6 @@
 """Ops in terms of other ops, for when there is no kernel, or none for the dtype."""
 
+from tflconv.ir import transcendental
 from tflconv.ir.build import (
     broadcast_to,
     cast,
@@ -26,6 +27,7 @@ from tflconv.ir.ops.elementwise import (
     Div,
     Equal,
     Erf,
+    Erfc,
     FloorDiv,
     FloorMod,
     Less,
@@ -76,6 +78,11 @@ def erf(op: Erf) -> Value:
     for coefficient in reversed(_ERF[:-1]):
         series = series * square + coefficient
     return Tanh(x * series)
+
+
+@FORMULAS.rule
+def erfc(op: Erfc) -> Value:
+    return transcendental.erfc(op.x)
 
 
 @FORMULAS.rule

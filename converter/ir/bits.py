@@ -6,7 +6,7 @@ more, moves every bit out.
 
 import numpy as np
 
-from tflconv.ir.build import cast, reduce, total, unsqueeze
+from tflconv.ir.build import cast, equal, not_equal, reduce, total, unsqueeze, where
 from tflconv.ir.constants import const
 from tflconv.ir.diagnostics import Unsupported
 from tflconv.ir.node import Value
@@ -14,7 +14,18 @@ from tflconv.ir.ops.elementwise import Bitcast
 from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.ops.reduction import ReduceMax
 from tflconv.ir.ops.regroup import Regroup
-from tflconv.ir.types import DType, boolean, f32, from_codes, i32, integer_type, to_codes, u8, u32
+from tflconv.ir.types import (
+    DType,
+    boolean,
+    f32,
+    from_codes,
+    i32,
+    i64,
+    integer_type,
+    to_codes,
+    u8,
+    u32,
+)
 
 #: A float32's sign, exponent and first three digits tell the values of any narrow float apart.
 _TELLING_BITS = 12
@@ -50,6 +61,17 @@ def count_leading_zeros(x: Value) -> Value:
     table = [byte and place + byte.bit_length() for place in places for byte in range(256)]
     lengths = Gather(const(table, i32), _bytes(x) + const(places // 8 * 256, i32), 0)
     return cast(x.dtype.bits - reduce(ReduceMax, lengths, [-1], keepdims=False), x.dtype)
+
+
+def next_after(x: Value, goal: Value) -> Value:
+    """The float beside `x` on the side of `goal`. Only its bits are safe from flushing to zero."""
+    signed = integer_type("i", x.dtype.bits)
+    here, there = (cast(bitcast(y, signed), i64 if signed is i64 else i32) for y in (x, goal))
+    a, b = (where(y < 0, signed.limits[0] - y, y) for y in (here, there))  # in the floats' order
+    step = where(equal(a < b, here < 0), here - 1, here + 1)
+    smallest = where(b < 0, const(signed.limits[0] + 1, here.dtype), 1)
+    y = where(equal(a, b) | not_equal(goal, goal), there, where(equal(a, 0), smallest, step))
+    return bitcast(cast(where(not_equal(x, x), here, y), signed), x.dtype)
 
 
 def bitcast(x: Value, to: DType) -> Value:

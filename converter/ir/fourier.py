@@ -4,7 +4,18 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from tflconv.ir.build import cast, iota, matmul, minimum, move_axis, pad, reshape, size_of
+from tflconv.ir.build import (
+    cast,
+    equal,
+    iota,
+    matmul,
+    minimum,
+    move_axis,
+    pad,
+    reshape,
+    size_of,
+    zeros,
+)
 from tflconv.ir.dims import Dim
 from tflconv.ir.node import Value
 from tflconv.ir.ops.elementwise import Cos, Sin, Sqrt, as_value
@@ -30,6 +41,28 @@ def fourier(x: Complex) -> Complex:
     if rows == 1:
         return _by_convolution(x, 1 << (2 * n).bit_length(), fourier)
     return _factored(x, rows, fourier)
+
+
+def half_spectrum(x: Value) -> Complex:
+    """The bins of a real signal that are not mirror images of others."""
+    n = x.shape[-1]
+    bins = n // 2 + 1
+    if isinstance(n, int) and n <= _LONGEST_MATRIX:
+        cos, sin = _roots(iota(n)[:, None] * iota(bins), n)
+        return matmul(x, cos), matmul(x, sin)
+    re, im = fourier((x, zeros(x.shape, f32)))
+    return re[..., :bins], im[..., :bins]
+
+
+def real_signal(x: Complex, n: int) -> Value:
+    """The unscaled inverse of `half_spectrum`, for a signal of length `n`."""
+    bins = n // 2 + 1
+    copies = 2 - cast(equal(iota(bins) * 2 % n, 0), f32)
+    if n <= _LONGEST_MATRIX:
+        cos, sin = (t * copies[:, None] for t in _roots(iota(bins)[:, None] * iota(n), n))
+        return matmul(x[0], cos) + matmul(x[1], sin)
+    re, im = (pad(part * copies, [-1], [0], [n - bins]) for part in x)
+    return fourier((im, re))[1]
 
 
 def _real(size: Dim) -> Value:

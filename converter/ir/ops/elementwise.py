@@ -215,6 +215,10 @@ class Erf(Unary):
     apply = np.vectorize(math.erf, otypes=[np.float64])
 
 
+class Erfc(Unary):
+    apply = np.vectorize(math.erfc, otypes=[np.float64])
+
+
 # ---- Activations ---------------------------------------------------------------------------
 
 
