@@ -11,6 +11,7 @@ from tflconv.legalize.halves import keep_half_weights
 from tflconv.legalize.passes import avoid_traps, fuse_kernels, legalize, select
 from tflconv.passes.fusion import DENSE_LAYERS, FUSE
 from tflconv.passes.layout import choose_layout
+from tflconv.passes.probing import PROBE
 from tflconv.passes.raising import RAISE
 from tflconv.passes.regions import INLINE, PRUNE_REGIONS
 from tflconv.passes.simplify import SIMPLIFY
@@ -25,7 +26,7 @@ def _applying(*rules: Rules) -> Pass:
 
 
 PASSES: list[tuple[str, Pass]] = [
-    ("simplify", _applying(INLINE, PRUNE_REGIONS, SIMPLIFY, RAISE, DENSE_LAYERS)),
+    ("simplify", _applying(INLINE, PRUNE_REGIONS, SIMPLIFY, RAISE, PROBE, DENSE_LAYERS)),
     ("layout", choose_layout),
     ("fuse", _applying(SIMPLIFY, RAISE, FUSE)),
     ("legalize", legalize),

@@ -15,6 +15,7 @@ from tflconv.ir.ops.elementwise import (
     Clamp,
     Div,
     Erf,
+    Erfc,
     Exp,
     Gelu,
     HardSwish,
@@ -102,6 +103,8 @@ def _gate(gate: Value, x: Value) -> tuple[Callable[[Value], Value], float] | Non
     match gate:
         case Clamp(y, 0, top) if 0 < top < math.inf and _is(y, x, {1: top / 6, 0: top / 2}):
             return HardSwish, top
+        case Erfc(y) if _is(y, x, {1: -math.sqrt(0.5)}):
+            return Gelu, 2
         case Add(term, offset) if half := _number(offset):
             root = math.sqrt(2 / math.pi)
             match _factors(term):
