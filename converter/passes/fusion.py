@@ -58,6 +58,22 @@ def into_preceding_layer(op: Add | Mul | Div) -> Value | None:
 
 
 @FUSE.rule
+def into_layer_behind_reshape(op: Add | Mul | Div) -> Value | None:
+    """As when a layer's channels are split into heads before they get their bias."""
+    match op.a:
+        case Reshape(Linear() as layer) if op.b.is_constant and op.a.shape == op.shape:
+            for first in reversed(range(op.rank)):
+                tail = op.shape[first:]
+                if product(tail) == layer.shape[-1] and product(op.b.shape[:first]) == 1:
+                    if not used_once(op.a) or not is_static(tail):
+                        return None
+                    c = flatten(broadcast_to(reshape(op.b, op.b.shape[first:]), tail))
+                    fused = into_preceding_layer(type(op)(layer, c))
+                    return fused and reshape(fused, op.shape)
+    return None
+
+
+@FUSE.rule
 def padding_into_convolution(op: Conv) -> Value | None:
     pad = op.x
     if not isinstance(pad, Pad) or scalar(pad.fill) != 0 or {0, pad.rank - 1} & set(pad.axes):

@@ -7,11 +7,13 @@ as a coefficient and a list of factors, and at a sum as a polynomial.
 import math
 from collections.abc import Callable
 
-from tflconv.ir.build import on_axis
+from tflconv.ir.build import on_axis, reshape
 from tflconv.ir.constants import scalar
-from tflconv.ir.node import Value
+from tflconv.ir.dims import Dim, product
+from tflconv.ir.node import Sizes, Value
 from tflconv.ir.ops.elementwise import (
     Add,
+    Cast,
     Clamp,
     Div,
     Erf,
@@ -30,10 +32,12 @@ from tflconv.ir.ops.elementwise import (
     Sub,
     Tanh,
 )
-from tflconv.ir.ops.reduction import ReduceMax, Softmax, Sum
+from tflconv.ir.ops.movement import Reshape
+from tflconv.ir.ops.reduction import Mean, ReduceMax, Softmax, Sum
 from tflconv.ir.rewrite import Rules, used_once
+from tflconv.passes.images import IMAGES
 
-RAISE = Rules()
+RAISE = Rules(IMAGES)
 
 #: The coefficient of each power of one value.
 Polynomial = dict[int, float]
@@ -150,14 +154,35 @@ def scale_of_activation(op: Mul | Div) -> Value | None:
 @RAISE.rule
 def logistic_and_softmax(op: Div) -> Value | None:
     match op:
-        case Div(one, Add(Exp(Neg(x)), other)) if _number(one) == _number(other) == 1:
-            return Sigmoid(x)
+        case Div(top, Add(Exp(Neg(x)), one)) if _number(one) == 1:
+            return Sigmoid(x) if _number(top) == 1 else top * Sigmoid(x)
         case Div(Exp(shifted) as powers, Sum(summed, (axis,))) if summed is powers:
             match shifted:
                 case Sub(x, ReduceMax(y, (same,))) if y is x and same == axis:
                     shifted = x
             return on_axis(shifted, axis, Softmax)
     return None
+
+
+def _count(x: Value) -> Dim | float | None:
+    """The number, or the run-time size, that a float scalar holds."""
+    match x:
+        case Cast(Sizes((size,))) if x.rank == 0:
+            return size
+    return _number(x)
+
+
+@RAISE.rule
+def mean_of_sum(op: Mul | Div) -> Value | None:
+    total = op.a.x if isinstance(op.a, Reshape) else op.a
+    if not (isinstance(total, Sum) and op.dtype.is_float and used_once(total, op.a)):
+        return None
+    count, given = product(total.x.shape[axis] for axis in total.axes), _count(op.b)
+    if isinstance(op, Mul):
+        is_mean = isinstance(count, int) and count > 0 and given == 1 / count
+    else:
+        is_mean = given == count
+    return reshape(Mean(total.x, total.axes), op.shape) if is_mean else None
 
 
 @RAISE.rule

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from tflconv.ir.build import broadcast_to, narrow, reshape, transpose
-from tflconv.ir.constants import constant, scalar
-from tflconv.ir.dims import at_most
-from tflconv.ir.node import SMALL, Const, Value
+from tflconv.ir.constants import constant, evaluate, scalar
+from tflconv.ir.dims import at_most, static
+from tflconv.ir.node import GROWTH_LIMIT, SMALL, Const, Value
 from tflconv.ir.ops.elementwise import (
     Add,
     And,
@@ -25,11 +25,12 @@ from tflconv.ir.ops.elementwise import (
     Select,
     Sqrt,
     Sub,
+    broadcast_shapes,
 )
 from tflconv.ir.ops.indexing import Gather
-from tflconv.ir.ops.movement import Broadcast, Concat, Slice, Transpose
+from tflconv.ir.ops.movement import Broadcast, Concat, Reshape, Slice, Transpose
 from tflconv.ir.rewrite import Rules, used_once
-from tflconv.ir.types import boolean
+from tflconv.ir.types import Array, boolean
 from tflconv.passes.tidy import TIDY
 
 SIMPLIFY = Rules(TIDY)
@@ -43,13 +44,33 @@ def stretched(x: Value, op: Value) -> Value:
 # ---- Arithmetic ----------------------------------------------------------------------------
 
 
+def _without_repeats(array: Array) -> Array:
+    """`array` with size 1 on each axis along which no bit changes."""
+    for axis, size in enumerate(array.shape):
+        if size > 1:
+            bits = np.moveaxis(array, axis, 0).view(f"u{array.itemsize}")
+            # Most constants differ at once.
+            if (bits[1] == bits[0]).all() and (bits == bits[:1]).all():
+                array = array.take([0], axis)
+    return array
+
+
 @SIMPLIFY.rule
-def uniform_constant_as_scalar(op: Elementwise) -> Value | None:
-    """Patterns and kernels both do better with a scalar than with a tensor full of one number."""
+def constant_without_repeats(op: Elementwise) -> Value | None:
+    """A constant that was broadcast shrinks back: to a scalar, or to a bias that can be fused."""
     for x in op.operands:
-        if isinstance(x, Const) and x.rank and scalar(x) is not None and x.known is not None:
-            number = Const(x.known.flat[:1].reshape(()), x.dtype)
-            return stretched(op.with_operands(number if y is x else y for y in op.operands), op)
+        if not (isinstance(x, Const) and x.rank and 0 < static([x.type.size])[0] <= GROWTH_LIMIT):
+            continue
+        if x.dtype.kind == "c":
+            continue
+        least = _without_repeats(evaluate(x))
+        others = [y.shape for y in op.operands if y is not x]
+        if least.size == 1:
+            least = least.reshape(())
+        elif least.shape == x.shape or broadcast_shapes(least.shape, *others) != op.shape:
+            continue
+        small = Const(least, x.dtype)
+        return stretched(op.with_operands(small if y is x else y for y in op.operands), op)
     return None
 
 
@@ -69,6 +90,12 @@ def neutral_operand(op: Add | Sub | Mul | Div | Pow | And | Or) -> Value | None:
         return None
     neutral = 0 if isinstance(op, Add | Sub | Or) else 1
     return stretched(op.a, op) if scalar(op.b) == neutral else None
+
+
+@SIMPLIFY.rule
+def neutral_bound(op: Maximum | Minimum) -> Value | None:
+    is_neutral = scalar(op.b) == op.dtype.limits[isinstance(op, Minimum)]
+    return stretched(op.a, op) if is_neutral else None
 
 
 @SIMPLIFY.rule
@@ -156,6 +183,18 @@ def merge_transposes(op: Transpose) -> Value | None:
         case Transpose(Transpose(x, inner), outer):
             return transpose(x, (inner[axis] for axis in outer))
     return None
+
+
+@SIMPLIFY.rule
+def reshape_and_back(op: Reshape) -> Value | None:
+    """As around arithmetic on a reduction, whose axes were dropped and are put back."""
+    inner = op.x
+    if not isinstance(inner, Elementwise) or not used_once(inner):
+        return None
+    sources = {x: x.x for x in inner.aligned if isinstance(x, Reshape) and x.shape == inner.shape}
+    if not sources or any(x not in sources or sources[x].shape != op.shape for x in inner.aligned):
+        return None
+    return inner.with_operands(sources.get(x, x) for x in inner.operands)
 
 
 @SIMPLIFY.rule

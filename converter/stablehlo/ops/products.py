@@ -58,8 +58,11 @@ def dot_general(
         right = _labels(y, "rhs", dot_dimension_numbers)
         if any(kind not in ("lhs", "rhs") for kind, _ in set(left) ^ set(right)):
             raise Invalid("its dimension numbers do not come in pairs")
+        # "batching", "lhs" and "rhs" are in the result's order.
         kept = sorted(label for label in {*left, *right} if label[0] != "contracting")
-        return contract([(x, left), (y, right)], kept)  # batching, lhs, rhs
+        terms = [(x, left), (y, right)]
+        # Kernels take weights second.
+        return contract(terms[::-1] if x.is_constant and not y.is_constant else terms, kept)
 
     return bilinear(product, a, b, result)
 
