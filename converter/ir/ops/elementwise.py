@@ -152,6 +152,14 @@ class Minimum(Commutative):
     apply, on_dims = np.minimum, dim_min
 
 
+class StrictMaximum(Maximum):
+    """NaN in either operand gives NaN, which Maximum leaves to the kernel."""
+
+
+class StrictMinimum(Minimum):
+    pass
+
+
 class Atan2(Binary):
     apply = np.arctan2
 

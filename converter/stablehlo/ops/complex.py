@@ -14,7 +14,7 @@ from tflconv.ir.node import Value
 from tflconv.ir.ops.elementwise import Abs, Atan2, Cos, Exp, Sin, Sqrt, Tanh
 from tflconv.ir.types import boolean, f32
 from tflconv.stablehlo.ops.elementwise import compare, convert
-from tflconv.stablehlo.registry import find_lowering, lowers
+from tflconv.stablehlo.registry import lowers
 from tflconv.stablehlo.syntax import TensorType
 from tflconv.stablehlo.tensors import element_type, is_complex
 from tflconv.stablehlo.values import Complex, Item, map_leaves
@@ -28,15 +28,8 @@ def _complex(x: Item) -> Complex:
     return x
 
 
-def _times(a: Complex, b: Complex, product: Callable[[Value, Value], Value]) -> Complex:
-    return Complex(
-        product(a.real, b.real) - product(a.imag, b.imag),
-        product(a.real, b.imag) + product(a.imag, b.real),
-    )
-
-
 def _multiply(a: Complex, b: Complex) -> Complex:
-    return _times(a, b, lambda x, y: x * y)
+    return Complex(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
 
 
 def _scaled(z: Complex) -> tuple[Value, Value, Value]:
@@ -180,23 +173,8 @@ def _lowers_formula(name: str) -> None:
         lowers(name, on=Complex)(lambda a, b: _BINARY[name](_complex(a), _complex(b)))
 
 
-def _lowers_bilinear(name: str) -> None:
-    @lowers(name, on=Complex)
-    def bilinear(a: Item, b: Item, *sizes: Value, result: TensorType, **attributes: Any) -> Complex:
-        part = result._replace(element=str(result.element)[len("complex<") : -1])
-        extras = {"result": part, "results": [part]}
-        lowering = find_lowering(f"stablehlo.{name}", Value)
-
-        def product(x: Value, y: Value) -> Any:
-            return lowering([x, y, *sizes], attributes, extras)[0]
-
-        return _times(_complex(a), _complex(b), product)
-
-
 for _name in (*_UNARY, *_BINARY):
     _lowers_formula(_name)
-for _name in ("convolution", "dot", "dot_general", "dynamic_conv"):
-    _lowers_bilinear(_name)
 lowers("complex", on=Complex)(lambda real, imag: Complex(real, imag))
 lowers("real", on=object)(lambda z: _complex(z).real)
 lowers("imag", on=object)(lambda z: _complex(z).imag)

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 
 from tflconv.ir import special
-from tflconv.ir.build import cast, clip, equal, maximum, minimum, not_equal, where
+from tflconv.ir.build import cast, equal, not_equal, where
 from tflconv.ir.diagnostics import Invalid
 from tflconv.ir.node import Value
 from tflconv.ir.ops import elementwise as ops
-from tflconv.ir.types import boolean, f32, f64, i32, i64
+from tflconv.ir.types import boolean, f32, f64, i32, i64, u64
 from tflconv.stablehlo.registry import lowers
 from tflconv.stablehlo.syntax import TensorType
 from tflconv.stablehlo.tensors import element_type
@@ -17,6 +17,11 @@ from tflconv.stablehlo.tensors import element_type
 def _round_away(x: Value) -> Value:
     nearest = ops.Round(x)
     return where(equal(ops.Abs(x - nearest), 0.5), x + ops.Sign(x) / 2, nearest)
+
+
+def _sign(x: Value) -> Value:
+    """NaN and both zeros are their own signs."""
+    return where(ops.Abs(x) > 0, ops.Sign(x), x) if x.dtype.is_float else ops.Sign(x)
 
 
 def _reciprocal_root(x: Value) -> Value:
@@ -61,7 +66,7 @@ UNARY: dict[str, Callable[[Value], Value]] = {
     "round_nearest_afz": _round_away,
     "round_nearest_even": ops.Round,
     "rsqrt": _reciprocal_root,
-    "sign": ops.Sign,
+    "sign": _sign,
     "sine": ops.Sin,
     "sqrt": ops.Sqrt,
     "tan": special.tan,
@@ -72,8 +77,8 @@ BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "and": ops.And,
     "atan2": ops.Atan2,
     "divide": _divide,
-    "maximum": _on_bool(ops.Or, ops.Maximum),
-    "minimum": _on_bool(ops.And, ops.Minimum),
+    "maximum": _on_bool(ops.Or, ops.StrictMaximum),
+    "minimum": _on_bool(ops.And, ops.StrictMinimum),
     "multiply": _on_bool(ops.And, ops.Mul),
     "or": ops.Or,
     "power": ops.Pow,
@@ -123,9 +128,17 @@ def compare(a: Value, b: Value, *, comparison_direction: str, compare_type: str 
 
 @lowers("clamp")
 def clamp(low: Value, x: Value, high: Value) -> Value:
-    return clip(x, low, high) if x.dtype.is_float else minimum(maximum(x, low), high)
+    return BINARY["minimum"](BINARY["maximum"](x, low), high)
 
 
 @lowers("convert")
 def convert(x: Value, *, result: TensorType) -> Value:
-    return cast(x, element_type(result.element))
+    to = element_type(result.element)
+    y = cast(x, to)
+    if not (x.dtype.is_float and to.is_integer):
+        return y
+    # XLA saturates, as the kernel does, and gives 0 for NaN.
+    if x.is_constant or to is u64 or to.is_narrow:
+        (low, high), x = to.limits, x if x.dtype is f64 else cast(x, f32)
+        y = where(x < float(low), low, where(x >= float(high), high, y))
+    return where(special.is_nan(x), 0, y)

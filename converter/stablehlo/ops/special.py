@@ -64,9 +64,7 @@ def _lowers_broadcasting(op: str) -> None:
             if not broadcast_dimensions or x.rank == rank:
                 return x
             sizes = dict(zip(broadcast_dimensions, x.shape, strict=False))
-            return spread(
-                x, broadcast_dimensions, tuple(sizes.get(a, 1) for a in range(len(widest)))
-            )
+            return spread(x, broadcast_dimensions, tuple(sizes.get(a, 1) for a in range(rank)))
 
         operands = map_leaves(aligned, operands)
         shape = broadcast_shapes(*(x.shape for x in leaves(operands)))
