@@ -22,6 +22,8 @@ _NAMES: dict[type, str] = {
     ops.Mul: "mul",
     ops.Minimum: "min",
     ops.Maximum: "max",
+    ops.StrictMinimum: "min",
+    ops.StrictMaximum: "max",
     ops.And: "and",
     ops.Or: "or",
     ops.Xor: "xor",

@@ -12,6 +12,7 @@ from tflconv.ir.constants import evaluate, fold
 from tflconv.ir.diagnostics import Invalid, Location, Problem, Unsupported, located, refusal
 from tflconv.ir.node import Value
 from tflconv.stablehlo import ops
+from tflconv.stablehlo.ops.quantized import lower_quantized
 from tflconv.stablehlo.places import Locator
 from tflconv.stablehlo.registry import Body, find_lowering
 from tflconv.stablehlo.syntax import (
@@ -103,7 +104,10 @@ class Importer:
         except Blocked:
             find_lowering(op.name, Value)  # an unknown op is worth reporting even so
             raise
-        lowering = find_lowering(op.name, _kind(operands, op.types))
+        kind = _kind(operands, op.types)
+        lowering = (
+            partial(lower_quantized, op.name) if kind is Quantized else find_lowering(op.name, kind)
+        )
         attributes = {name: self._attribute(name, value) for name, value in op.attributes.items()}
         extras = {"results": op.types, "function": self.function}
         if op.regions:
