@@ -71,6 +71,9 @@ def _unpadded_counts(op: Conv) -> Array:
 @IMAGES.rule
 def average_pool(op: Mul | Div) -> Value | None:
     """A padded sum over the whole window's size stays a convolution, which takes in the scale."""
+    if isinstance(op.a, Reshape) and op.b.rank == 0 and isinstance(op.a.x, Conv | Transpose):
+        pool = average_pool(op.replace(a=op.a.x))
+        return pool and reshape(pool, op.shape)
     total, order = _before_moves(op.a)
     if not (isinstance(total, Conv) and op.b.is_constant and op.a.shape == op.shape):
         return None

@@ -8,14 +8,16 @@ import math
 from collections.abc import Callable
 
 from tflconv.ir.build import on_axis, reshape
-from tflconv.ir.constants import scalar
+from tflconv.ir.constants import const, scalar
 from tflconv.ir.dims import Dim, product
 from tflconv.ir.node import Sizes, Value
 from tflconv.ir.ops.elementwise import (
+    Abs,
     Add,
     Cast,
     Clamp,
     Div,
+    Elu,
     Erf,
     Erfc,
     Exp,
@@ -164,6 +166,10 @@ def logistic_and_softmax(op: Div) -> Value | None:
     return None
 
 
+def _unshaped(x: Value) -> Value:
+    return x.x if isinstance(x, Reshape) else x
+
+
 def _count(x: Value) -> Dim | float | None:
     """The number, or the run-time size, that a float scalar holds."""
     match x:
@@ -174,12 +180,14 @@ def _count(x: Value) -> Dim | float | None:
 
 @RAISE.rule
 def mean_of_sum(op: Mul | Div) -> Value | None:
-    total = op.a.x if isinstance(op.a, Reshape) else op.a
+    total = _unshaped(op.a)
     if not (isinstance(total, Sum) and op.dtype.is_float and used_once(total, op.a)):
         return None
     count, given = product(total.x.shape[axis] for axis in total.axes), _count(op.b)
     if isinstance(op, Mul):
-        is_mean = isinstance(count, int) and count > 0 and given == 1 / count
+        is_mean = (
+            isinstance(count, int) and count > 0 and given == scalar(const(1 / count, op.dtype))
+        )
     else:
         is_mean = given == count
     return reshape(Mean(total.x, total.axes), op.shape) if is_mean else None
@@ -197,4 +205,57 @@ def leaky_relu(op: Maximum | Select) -> Value | None:
             Less(z, zero) | LessEqual(z, zero), Mul(y, c), x
         ) if x is y is z and _number(zero) == 0 and (slope := _number(c)) is not None:
             return LeakyRelu(x, slope)
+    return None
+
+
+@RAISE.rule
+def shift_of_softmax(op: Softmax) -> Value | None:
+    match op.x:
+        case Sub(x, shift) if x.shape == op.shape and shift.shape == (*op.shape[:-1], 1):
+            match _unshaped(shift):
+                case ReduceMax(y, (axis,)) if (axis, y.shape[-1]) == (y.rank - 1, x.shape[-1]):
+                    return Softmax(x) if _unshaped(y) is _unshaped(x) else None
+    return None
+
+
+@RAISE.rule
+def bound_by_select(op: Select) -> Value | None:
+    """Only the spellings that let NaN through, as a clamp does. The others remove it."""
+    match op:
+        case Select(Less(a, b) | LessEqual(a, b), given, x) if op.dtype.is_float:
+            bound = _number(given)
+            if bound is not None and math.isfinite(bound):
+                inner = x.x if isinstance(x, Clamp) and x.low < bound < x.high else x
+                if a in (x, inner) and _number(b) == bound:
+                    return Clamp(x, bound, math.inf)
+                if b in (x, inner) and _number(a) == bound:
+                    return Clamp(x, -math.inf, bound)
+    return None
+
+
+def _exp_minus_one_of(y: Value) -> Value | None:
+    """`x`, if `y` is exp(x) - 1: plainly, or as `special.expm1` writes it."""
+    match y:
+        case Add(Exp(x), c) if _number(c) == -1:
+            return x
+        case Select(Less(Abs(x)), Div(Mul(Tanh(z) as half, two), Sub(one, same)), far):
+            is_near = (
+                same is half and (_number(one), _number(two)) == (1, 2) and _is(z, x, {1: 0.5})
+            )
+            match far:
+                case Select(Less(u, limit), plain, v) if u is v is x and _number(limit) == math.inf:
+                    return x if is_near and _exp_minus_one_of(plain) is x else None
+    return None
+
+
+@RAISE.rule
+def elu(op: Select) -> Value | None:
+    match op:
+        case Select(Less(zero, z) as is_positive, x, below) if z is x and _number(zero) == 0:
+            match argument := _exp_minus_one_of(below):
+                case Select(condition, _, y) if condition is is_positive:
+                    argument = y
+                case Clamp(y, low, 0) if low == -math.inf:
+                    argument = y
+            return Elu(x) if argument is x else None
     return None

@@ -61,8 +61,10 @@ def dot_general(
         # "batching", "lhs" and "rhs" are in the result's order.
         kept = sorted(label for label in {*left, *right} if label[0] != "contracting")
         terms = [(x, left), (y, right)]
-        # Kernels take weights second.
-        return contract(terms[::-1] if x.is_constant and not y.is_constant else terms, kept)
+        # Kernels take weights second, and sum over the last axis of the first operand.
+        ends = [labels[-1][0] == "contracting" if labels else False for labels in (left, right)]
+        swaps = not y.is_constant and (x.is_constant or ends == [False, True])
+        return contract(terms[::-1] if swaps else terms, kept)
 
     return bilinear(product, a, b, result)
 
