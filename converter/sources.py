@@ -34,6 +34,9 @@ class Source(NamedTuple):
 
 
 def open_source(source: Any) -> Source:
+    is_text = isinstance(source, str) and "\n" in source
+    if is_text and (text := stablehlo_text(memoryview(source.encode(errors="replace")))):
+        return Source(text, None, is_stablehlo=True)
     if isinstance(source, str | os.PathLike):
         path = Path(source).absolute()
         try:

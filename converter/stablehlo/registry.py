@@ -7,6 +7,7 @@ it does not name is refused. It may also ask for `result`, the declared type of 
 
 from collections.abc import Callable, Sequence
 from inspect import CO_VARARGS, CO_VARKEYWORDS
+from types import NoneType, UnionType
 from typing import Any, NamedTuple, TypeVar
 
 from tflconv.ir.diagnostics import Invalid, Unsupported
@@ -34,6 +35,16 @@ class Body(NamedTuple):
         return self.lower(arguments)
 
 
+def _fits(value: Any, kind: Any) -> bool:
+    """Whether an attribute is what its annotation says, where that is a plain type."""
+    if isinstance(kind, UnionType):
+        return any(_fits(value, option) for option in kind.__args__)
+    if kind == tuple[int, ...]:
+        return isinstance(value, tuple) and all(isinstance(entry, int) for entry in value)
+    plain = getattr(kind, "__origin__", kind)
+    return isinstance(value, plain) if plain in (int, float, bool, str, dict, NoneType) else True
+
+
 class Lowering(NamedTuple):
     function: Callable[..., Any]
 
@@ -47,6 +58,9 @@ class Lowering(NamedTuple):
             raise Unsupported(
                 f"its attribute '{min(unknown)}' is not supported", "export the model without it"
             )
+        for name in options.keys() & keywords:
+            if not _fits(options[name], self.function.__annotations__.get(name)):
+                raise Invalid(f"its attribute '{name}' is of the wrong kind")
         options |= {name: extras[name] for name in keywords if name in extras}
         if missing := set(keywords) - options.keys() - (self.function.__kwdefaults__ or {}).keys():
             raise Invalid(f"its '{min(missing)}' is missing")
