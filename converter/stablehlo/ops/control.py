@@ -55,12 +55,24 @@ def while_loop(*initial: Item, regions: list[Body]) -> Any:
     if len(regions) != 2:
         raise Invalid("it does not have a condition and a body")
 
-    def run(body: Body, values: tuple[Value, ...]) -> list[Value]:
-        return leaves(body(*shaped_like(initial, iter(values))))
-
     test, step = regions
-    results = loop(leaves(initial), lambda *xs: run(test, xs)[0], lambda *xs: run(step, xs))
-    return shaped_like(initial, iter(results))
+    # Weights are passed round the loop unchanged. Only as constants can kernels pack them.
+    names = [argument.name for argument in step.block.arguments]
+    returned = step.block.ops[-1].operands if step.block.ops else []
+    if not len(names) == len(returned) == len(initial):
+        raise Invalid("its body does not take and return one value for each operand")
+    changing = [i for i, name in enumerate(names) if returned[i] != name] or range(len(names))
+    carried = [initial[i] for i in changing]
+
+    def whole(values: tuple[Value, ...]) -> list[Item]:
+        new = dict(zip(changing, shaped_like(carried, iter(values)), strict=True))
+        return [new.get(i, item) for i, item in enumerate(initial)]
+
+    def advance(*values: Value) -> list[Value]:
+        results = step(*whole(values))
+        return leaves([results[i] for i in changing])
+
+    return whole(loop(leaves(carried), lambda *xs: leaves(test(*whole(xs)))[0], advance))
 
 
 @lowers("map", on=object)
