@@ -10,6 +10,7 @@ import numpy as np
 
 from tflconv.ir.build import (
     along,
+    broadcast_to,
     cast,
     concat,
     equal,
@@ -30,7 +31,7 @@ from tflconv.ir.node import Value
 from tflconv.ir.ops.control import loop
 from tflconv.ir.ops.elementwise import Bitcast
 from tflconv.ir.ops.indexing import Gather, NonZero, Segments, TopK
-from tflconv.ir.ops.movement import UpdateSlice, require_same_dtype
+from tflconv.ir.ops.movement import Broadcast, Reshape, Transpose, UpdateSlice, require_same_dtype
 from tflconv.ir.types import boolean, f64, i32, i64, u32, u64
 
 SCATTER_MODES = ("set", "add", "mul", "min", "max")
@@ -38,9 +39,9 @@ SCATTER_MODES = ("set", "add", "mul", "min", "max")
 # ---- Gathering and scattering --------------------------------------------------------------
 
 
-def _positions(x: Value, coordinates: Sequence[Value]) -> Value:
-    """Where `coordinates`, which broadcast together, point among the merged leading axes of `x`."""
-    shape = x.shape[: len(coordinates)]
+def flat_positions(shape: Sequence[Dim], coordinates: Sequence[Value]) -> Value:
+    """Where `coordinates`, which broadcast together, point among the merged leading axes."""
+    shape = shape[: len(coordinates)]
     terms = []
     for axis, coordinate in enumerate(coordinates):
         stride = product(shape[axis + 1 :])
@@ -68,7 +69,7 @@ def coordinates_along(indices: Value, axis: int) -> list[Value]:
 
 def gather_at(x: Value, coordinates: Sequence[Value]) -> Value:
     """`x[*coordinates]`, as NumPy has it."""
-    return Gather(_rows(x, len(coordinates)), _positions(x, coordinates), 0)
+    return Gather(_rows(x, len(coordinates)), flat_positions(x.shape, coordinates), 0)
 
 
 def take_along(x: Value, indices: Value, axis: int) -> Value:
@@ -76,28 +77,49 @@ def take_along(x: Value, indices: Value, axis: int) -> Value:
     return gather_at(x, coordinates_along(indices, axis))
 
 
-def scatter_at(x: Value, coordinates: Sequence[Value], updates: Value, mode: str = "set") -> Value:
-    """`x` with `updates` combined into `x[*coordinates]`, in order, by one of `SCATTER_MODES`."""
+def scatter_at(
+    x: Value,
+    coordinates: Sequence[Value],
+    updates: Value,
+    mode: str = "set",
+    mask: Value | None = None,
+) -> Value:
+    """`x` with `updates` combined into `x[*coordinates]`, in order, by one of `SCATTER_MODES`.
+
+    Those where `mask`, which broadcasts like a coordinate, is false are left out.
+    """
     require_same_dtype(x, updates)
-    rows, positions = _rows(x, len(coordinates)), flatten(_positions(x, coordinates))
+    rows, positions = _rows(x, len(coordinates)), flat_positions(x.shape, coordinates)
+    mask, positions = mask and flatten(broadcast_to(mask, positions.shape)), flatten(positions)
     updates = reshape(updates, (*positions.shape, *rows.shape[1:]))
     if 0 in updates.shape:
         return x
     if mode == "set":
-        return reshape(_replace_rows(rows, positions, updates), x.shape)
+        return reshape(_replace_rows(rows, positions, updates, mask), x.shape)
+    if mask:
+        low, high = x.dtype.limits
+        neutral = {"add": 0, "mul": 1, "min": high, "max": low}[mode]
+        updates = where(along(mask, 0, updates.rank), updates, neutral)
     return reshape(_combine_rows(rows, positions, updates, mode), x.shape)
 
 
-def _replace_rows(x: Value, indices: Value, updates: Value) -> Value:
+def _replace_rows(x: Value, indices: Value, updates: Value, mask: Value | None = None) -> Value:
     """Each row is gathered from its last writer, so no arithmetic touches the data."""
     size = x.shape[0]
-    if (known := constant(indices)) is not None:
+    if not mask and (known := constant(indices)) is not None:
         if known.min() < 0 or (isinstance(size, int) and known.max() >= size):
             raise Invalid("an index is out of range")
         if (np.diff(known) == 1).all():
             return UpdateSlice(x, updates, (0,), (int(known[0]),))
-    writers = Segments(iota(indices.shape[0]) + size, indices, size, "max")
+    sources = iota(indices.shape[0]) + size
+    writers = Segments(where(mask, sources, 0) if mask else sources, indices, size, "max")
     return Gather(concat([x, updates], 0), maximum(writers, iota(size)), 0)
+
+
+def _is_zero(x: Value) -> bool:
+    while isinstance(x, Reshape | Transpose | Broadcast):
+        x = x.x
+    return (array := constant(x)) is not None and not array.any()
 
 
 def _combine_rows(x: Value, indices: Value, updates: Value, mode: str) -> Value:
@@ -105,6 +127,8 @@ def _combine_rows(x: Value, indices: Value, updates: Value, mode: str) -> Value:
     if mode == "mul" and is_wide and x.dtype.is_integer:
         return _multiply_in_turn(x, indices, updates)
     values, targets = concat([x, updates], 0), concat([iota(size), indices], 0)
+    if mode == "add" and _is_zero(x):
+        values, targets = updates, indices
     if mode == "add" and x.dtype is u64:
         return Bitcast(Segments(Bitcast(values, i64), targets, size, mode), u64)
     if mode in ("add", "mul"):
@@ -142,15 +166,19 @@ def _sort_key(x: Value) -> Value:
     return cast(x, i32) if x.dtype is boolean else x
 
 
+def _flipped(x: Value) -> Value:
+    return -x if x.dtype.is_float else ~x
+
+
 def top_k(x: Value, k: Dim, axis: int, largest: bool = True) -> tuple[Value, Value]:
     """The `k` extreme elements in order, and their int32 indices. Ties go to the lower index."""
     x = move_axis(x, axis, -1)
     key = _sort_key(x)
-    if not largest:
-        key = -key if key.dtype.is_float else ~key
-    values, indices = TopK(key, k).results
+    values, indices = TopK(key if largest else _flipped(key), k).results
     if key is not x:
         values = take_along(x, indices, -1)
+    elif not largest:
+        values = _flipped(values)
     return move_axis(values, -1, axis), move_axis(indices, -1, axis)
 
 
