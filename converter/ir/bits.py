@@ -63,6 +63,15 @@ def count_leading_zeros(x: Value) -> Value:
     return cast(x.dtype.bits - reduce(ReduceMax, lengths, [-1], keepdims=False), x.dtype)
 
 
+def high_product(a: Value, b: Value) -> Value:
+    """The upper half of a product that is twice as wide as its factors."""
+    if a.dtype.bits < 64:
+        return cast((cast(a, i64) * cast(b, i64)) >> a.dtype.bits, a.dtype)
+    (a_high, a_low), (b_high, b_low) = ((x >> 32, x % 2**32) for x in (a, b))
+    middle = a_high * b_low + shift_right_logical(a_low * b_low, const(32, a.dtype))
+    return a_high * b_high + (middle >> 32) + ((a_low * b_high + middle % 2**32) >> 32)
+
+
 def next_after(x: Value, goal: Value) -> Value:
     """The float beside `x` on the side of `goal`. Only its bits are safe from flushing to zero."""
     signed = integer_type("i", x.dtype.bits)

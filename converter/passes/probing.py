@@ -5,6 +5,7 @@ value, which can be evaluated and compared.
 """
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -21,6 +22,8 @@ _INGREDIENTS = (
 )
 #: How many ops an approximation may have.
 _FEWEST, _MOST = 16, 128
+#: How many inputs to try for one result. A long chain of ops offers one at every link.
+_TRIES = 3
 #: Each function's relative and absolute tolerance: a few roundings of float32.
 _KNOWN: dict[type[ops.Unary], tuple[float, float]] = {
     ops.Erf: (2e-6, 1e-30),
@@ -61,7 +64,7 @@ def _values(x: Value, nodes: list[Value], points: Array) -> Array:
 
 @PROBE.rule
 def approximation(op: ops.Select | ops.Div | ops.Clamp) -> Value | None:
-    for x, nodes in _subgraphs(op):
+    for x, nodes in islice(_subgraphs(op), _TRIES):
         if x.type != op.type or x.dtype is not f32:
             continue
         with np.errstate(all="ignore"):

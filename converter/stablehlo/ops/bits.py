@@ -20,6 +20,7 @@ lowers_unary("count_leading_zeros", bits.count_leading_zeros)
 lowers_binary("shift_left", operator.lshift)
 lowers_binary("shift_right_arithmetic", bits.shift_right_arithmetic)
 lowers_binary("shift_right_logical", bits.shift_right_logical)
+lowers_binary("chlo.mulhi", bits.high_product)
 lowers_binary("chlo.next_after", bits.next_after)
 
 

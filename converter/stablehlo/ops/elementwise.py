@@ -28,19 +28,23 @@ def _reciprocal_root(x: Value) -> Value:
     return 1 / ops.Sqrt(x)  # becomes RSQRT where `x` cannot be zero
 
 
+def _may_divide_by_zero(b: Value) -> bool:
+    return b.dtype.is_integer and (b.known is None or 0 in b.known)
+
+
 def _without_zero(b: Value) -> Value:
     """An integer divisor that LiteRT accepts. XLA gives a result for zero, where LiteRT fails."""
     return where(equal(b, 0), 1, b)
 
 
 def _divide(a: Value, b: Value) -> Value:
-    if not a.dtype.is_integer or b.known is not None:
+    if not _may_divide_by_zero(b):
         return a / b
     return where(equal(b, 0), ~(a * 0), a / _without_zero(b))
 
 
 def _remainder(a: Value, b: Value) -> Value:
-    if not a.dtype.is_integer or b.known is not None:
+    if not _may_divide_by_zero(b):
         return special.remainder(a, b)
     return where(equal(b, 0), a, special.remainder(a, _without_zero(b)))
 
