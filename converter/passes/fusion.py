@@ -3,6 +3,8 @@
 Batch norm is a scale and a shift by the time it gets here, so it needs no rule of its own.
 """
 
+from functools import reduce
+
 import numpy as np
 
 from tflconv.ir.build import along, broadcast_to, flatten, reshape, transpose
@@ -71,6 +73,19 @@ def into_layer_behind_reshape(op: Add | Mul | Div) -> Value | None:
                     fused = into_preceding_layer(type(op)(layer, c))
                     return fused and reshape(fused, op.shape)
     return None
+
+
+@FUSE.rule
+def scale_before_moves(op: Mul | Div) -> Value | None:
+    """One number scales a layer just as well before its result is transposed or flattened."""
+    moves, layer = [], op.a
+    while isinstance(layer, Reshape | Transpose) and used_once(layer):
+        moves.append(layer)
+        layer = layer.x
+    if not (moves and op.b.rank == 0 and isinstance(layer, Linear)):
+        return None
+    fused = into_preceding_layer(op.replace(a=layer))
+    return fused and reduce(lambda x, move: move.replace(x=x), reversed(moves), fused)
 
 
 @FUSE.rule

@@ -172,8 +172,8 @@ def _unshaped(x: Value) -> Value:
 
 def _count(x: Value) -> Dim | float | None:
     """The number, or the run-time size, that a float scalar holds."""
-    match x:
-        case Cast(Sizes((size,))) if x.rank == 0:
+    match _unshaped(x):
+        case Cast(Sizes((size,))):
             return size
     return _number(x)
 

@@ -8,6 +8,7 @@ from tflconv.ir.build import broadcast_to, narrow, reshape, transpose
 from tflconv.ir.constants import constant, evaluate, scalar
 from tflconv.ir.dims import at_most, static
 from tflconv.ir.node import GROWTH_LIMIT, SMALL, Const, Value
+from tflconv.ir.ops.control import While
 from tflconv.ir.ops.elementwise import (
     Add,
     And,
@@ -28,7 +29,7 @@ from tflconv.ir.ops.elementwise import (
     broadcast_shapes,
 )
 from tflconv.ir.ops.indexing import Gather
-from tflconv.ir.ops.movement import Broadcast, Concat, Reshape, Slice, Transpose
+from tflconv.ir.ops.movement import Broadcast, Concat, Reshape, Slice, Transpose, UpdateSlice
 from tflconv.ir.rewrite import Rules, used_once
 from tflconv.ir.types import Array, boolean
 from tflconv.passes.tidy import TIDY
@@ -200,6 +201,27 @@ def reshape_and_back(op: Reshape) -> Value | None:
 @SIMPLIFY.rule
 def merge_broadcasts(op: Broadcast) -> Value | None:
     return broadcast_to(op.x.x, op.shape) if isinstance(op.x, Broadcast) else None
+
+
+class _Fill(Broadcast):
+    """One number, broadcast on the device and not in the file."""
+
+    foldable = False
+
+
+@SIMPLIFY.rule
+def fill_at_run_time(op: While | UpdateSlice) -> Value | None:
+    """The blank buffers that these ops start from can be larger than a model's weights."""
+
+    def unstored(x: Value) -> Value:
+        match x:
+            case Const(Broadcast(number, axes, sizes)) if number.type.size == 1:
+                return _Fill(number, axes, sizes)
+        return x
+
+    blanks = op.initial if isinstance(op, While) else [op.x]
+    operands = tuple(unstored(x) if x in blanks else x for x in op.operands)
+    return None if operands == op.operands else op.with_operands(operands)
 
 
 @SIMPLIFY.rule
