@@ -1,0 +1,95 @@
+"""ONNX's own operator cases, from the installed `onnx`, on both of LiteRT's CPU paths.
+
+Each case runs as published, and again with all inputs but the first stored in the model, which is
+how exporters write them. A case passes, or is refused for a reason in `docs/onnx.md`.
+"""
+
+import re
+import warnings
+from functools import cache
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+import tflconv
+from tests.support import ROOT, assert_file_gives
+from tflconv.ir.types import NUMPY_DTYPES, c64
+from tflconv.tools.compare import compare
+
+PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(t.numpy) for t in NUMPY_DTYPES if t is not c64}
+#: Random results, optimizers and image files are not inference with one right answer.
+OUT_OF_SCOPE = re.compile("bernoulli|training_dropout|image_decoder|adagrad|adam|momentum")
+SHARDS = 16
+DOCS = (ROOT / "docs" / "onnx.md").read_text(encoding="utf-8")
+#: The docs' table of expected refusals: each row starts with a pattern of names, in backticks.
+EXPECTED_REFUSALS = re.compile(
+    "|".join(re.findall(r"^\| `(\S+)` \|", DOCS, re.M)).replace("*", ".*")
+)
+
+
+def _array(value):
+    return (
+        numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    )
+
+
+@cache
+def cases():
+    """Each case's name, model, feeds and outputs."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        published = collect_testcases()
+    found = []
+    for case in published:
+        graph, name = case.model.graph, case.name.removeprefix("test_")
+        types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
+        if OUT_OF_SCOPE.search(name) or not types <= PLAIN_TYPES:
+            continue
+        given, expected = ([_array(value) for value in side] for side in case.data_sets[0])
+        feeds = {value.name: array for value, array in zip(graph.input, given, strict=True)}
+        found.append((name, case.model, feeds, expected))
+        if len(feeds) > 1 and "expanded" not in name:
+            first, *rest = feeds
+            model = onnx.ModelProto.FromString(case.model.SerializeToString())
+            model.graph.initializer.extend(numpy_helper.from_array(feeds[k], k) for k in rest)
+            found.append((f"{name}/stored", model, {first: feeds[first]}, expected))
+    return found
+
+
+def is_documented_release():
+    return f"onnx {onnx.__version__.rpartition('.')[0]} " in DOCS
+
+
+def assert_conforms(got, want, atol):
+    result = compare("output", got, want)
+    assert result.passed, result.problem
+
+
+@pytest.mark.xdist_group("conformance")  # collecting the cases is slow, so one worker does it
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_cases_pass_or_are_refused_as_documented(shard):
+    surprises = []
+    for name, model, feeds, expected in cases()[shard::SHARDS]:
+        is_expected = EXPECTED_REFUSALS.fullmatch(name) is not None
+        try:
+            assert_file_gives(
+                bytes(tflconv.convert(model)), [(feeds, expected)], judge=assert_conforms
+            )
+            surprises += [f"{name}: listed as refused, but it passes"] * is_expected
+        except tflconv.ConversionError as error:
+            # A newer onnx brings ops that we do not know; they must be refused, not wrong.
+            surprises += [f"{name}: {error}"] * (not is_expected and is_documented_release())
+        except Exception as error:
+            surprises.append(f"{name}: {error!r:.300}")
+    assert not surprises, "\n".join(surprises)
+
+
+@pytest.mark.xdist_group("conformance")
+def test_the_docs_have_the_figure_of_this_run():
+    if not is_documented_release():
+        pytest.skip("the docs' figure is for another release of onnx")
+    passing = sum(not EXPECTED_REFUSALS.fullmatch(name) for name, *_ in cases())
+    assert f"{passing:,} of {len(cases()):,}" in DOCS
