@@ -4,7 +4,7 @@ import re
 import struct
 from typing import Any
 
-from tflconv.stablehlo.scanner import WORD, Scanner
+from tflconv.stablehlo.scanner import MAX_NESTING, WORD, Scanner, unescaped
 from tflconv.stablehlo.syntax import (
     Dense,
     MlirType,
@@ -23,10 +23,11 @@ _SCALAR_TYPE = re.compile(rb":\s*([su]?i\d+|b?f\d\w*|index)\b")
 _TYPE_START = re.compile(rb"tensor<|tuple<|complex<|!|\(")
 _DIALECT_NAME = re.compile(rb"[#!][\w$.]+")
 _SYMBOL = re.compile(rb"@(?:[\w$.\-]+)?")
-_ENUM = re.compile(rb"<\s*\w+\s+(\w+)\s*>")
+_ENUM = re.compile(rb'<\s*"?\w+\s+(\w+)"?\s*>')
 _STRUCT_START = re.compile(rb"<\s*(?:raw\s+)?(?=\w+\s*=|>)")
 _LAYOUT = re.compile(rb"\[([\w, ]*)\]\s*x\s*\[([\w, ]*)\]\s*->\s*\[([\w, ]*)\]")
-_PLACE_PART = re.compile(r'"((?:[^"\\]|\\.)*)"(:\d+)?|#(loc\w*)')
+_PLACE_PART = re.compile(r'"((?:[^"\\]+|\\.)*+)"(:\d+)?|(#[\w$.]+)')
+_ALIASED_PLACE = re.compile(rb"loc\((#\w+)\)")
 _FLOAT_FORMATS = {"f16": "<e", "f32": "<f", "f64": "<d"}
 
 
@@ -36,11 +37,32 @@ def _shape(text: bytes) -> tuple[int | None, ...] | None:
     return tuple(None if size == b"?" else int(size) for size in text.split(b"x")[:-1])
 
 
+def _readable(text: str) -> str:
+    return unescaped(text.encode()).decode(errors="replace")
+
+
 class AttributeParser(Scanner):
     def __init__(self, data: memoryview) -> None:
         super().__init__(data)
         self.aliases: dict[str, Any] = {}
         self._plain_types: dict[bytes, TensorType] = {}
+        self._alias_groups: dict[str, int] = {}
+        self._borrowed_groups = 0
+
+    def define_alias(self, name: str) -> None:
+        """Aliases of aliases could stand for a tree of any size, so their brackets are counted."""
+        start, groups, self._borrowed_groups = self.position, self.groups, 0
+        if self.sees(b"!quant.uniform<"):
+            self.aliases[name] = self._element()
+        else:
+            self.aliases[name] = self.type() if name.startswith("!") else self.attribute()
+        if self._borrowed_groups > MAX_NESTING:
+            self.reject(f"the aliases in {name} stand for more than {MAX_NESTING} brackets", start)
+        self._alias_groups[name] = self.groups - groups + self._borrowed_groups
+
+    def _aliased(self, name: str) -> Any:
+        self._borrowed_groups += self._alias_groups.get(name, 0)
+        return self.aliases.get(name, name)
 
     # ---- Types -----------------------------------------------------------------------------
 
@@ -55,11 +77,12 @@ class AttributeParser(Scanner):
             sizes = self.token(_SIZES, "sizes").encode()
             element = self._element()
             if self.accept(b","):
-                self.attribute()  # bounds on open sizes, which we have no use for
+                with self.nested():
+                    self.attribute()  # bounds on open sizes, which we have no use for
             self.expect(b">")
             return TensorType(_shape(sizes), element)
         name = self._dialect_type()
-        return self.aliases.get(name, name)  # type: ignore[no-any-return]
+        return alias if isinstance(alias := self._aliased(name), TensorType | list) else name
 
     def _dialect_type(self) -> str:
         name = self.token(_DIALECT_NAME if self.sees(b"!") else WORD, "a type")
@@ -68,7 +91,7 @@ class AttributeParser(Scanner):
     def _element(self) -> str | Uniform:
         if not self.accept(b"!quant.uniform<"):
             name = self._dialect_type()
-            return alias if isinstance(alias := self.aliases.get(name), Uniform) else name
+            return alias if isinstance(alias := self.aliases.get(name), Uniform | str) else name
         stored, limits = self.word(), None
         if self.accept(b"<"):
             low, _, high, _ = self.integer(), self.accept(b":"), self.integer(), self.accept(b">")
@@ -84,9 +107,6 @@ class AttributeParser(Scanner):
     def _scale(self) -> tuple[float, int]:
         scale = float(self._number(typed=False))
         return scale, self.integer() if self.accept(b":") else 0
-
-    def type_alias(self) -> MlirType | Uniform:
-        return self._element() if self.sees(b"!quant.uniform<") else self.type()
 
     def result_types(self) -> list[MlirType]:
         return self.listed(self.type, b")") if self.accept(b"(") else [self.type()]
@@ -195,7 +215,7 @@ class AttributeParser(Scanner):
     def _dialect_attribute(self) -> Any:
         name = self.token(_DIALECT_NAME, "an attribute")
         if not self.sees(b"<"):
-            return self.aliases.get(name, name)
+            return self._aliased(name)
         return (
             self._parameters()
             if name.startswith(("#stablehlo", "#mhlo", "#chlo"))
@@ -218,11 +238,13 @@ class AttributeParser(Scanner):
 
     def place(self) -> Place:
         """The `loc(...)` that stands here, if one does."""
+        if short := self.match(_ALIASED_PLACE):
+            return Place((("alias", short[1].decode()),))
         if not self.sees(b"loc("):
             return Place()
         self.accept(b"loc")
         parts = [
-            ("alias", f"#{alias}") if alias else ("file", text + line) if line else ("name", text)
+            ("alias", alias) if alias else ("file" if line else "name", _readable(text) + line)
             for text, line, alias in _PLACE_PART.findall(self.skip_group())
         ]
         return Place(tuple(parts))

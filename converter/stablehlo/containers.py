@@ -15,19 +15,27 @@ _EXPORTED_MODULE = 13
 _TEXT = re.compile(
     rb'(?:\s+|//[^\n]*)*+(?:"?(?:builtin\.)?module\b|"?func(?:\.func)?\b|[#!][\w$.]+\s*=)'
 )
-_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+#: By their byte-order marks, or else by the zeros in ASCII characters.
+_ENCODINGS = {
+    "utf-32": rb"\xff\xfe\0\0|\0\0\xfe\xff",
+    "utf-16": rb"\xff\xfe|\xfe\xff",
+    "utf-16-le": rb"(?:[\t-~]\0){4}",
+    "utf-16-be": rb"(?:\0[\t-~]){4}",
+}
 
 
 def stablehlo_text(data: memoryview) -> memoryview | None:
     """The UTF-8 text of the module in `data`, or None if that is not StableHLO."""
-    if encoding := _ENCODINGS.get(bytes(data[:2])):
+    if bytecode := data if data[:4] == _BYTECODE else _exported_bytecode(data):
+        return _disassembled(bytes(bytecode))
+    if encoding := next((name for name, start in _ENCODINGS.items() if re.match(start, data)), ""):
         data = memoryview(str(data, encoding, "replace").encode())
-    elif bytes(data[:3]) == codecs.BOM_UTF8:
+    elif data[:3] == codecs.BOM_UTF8:
         data = data[3:]
-    if _TEXT.match(data):
-        return data
-    bytecode = data if data[:4] == _BYTECODE else _exported_bytecode(data)
-    return None if bytecode is None else _disassembled(bytes(bytecode))
+    if data[:10] == b"HloModule ":
+        hint = "save the text of jax.export's mlir_module(), or of jit(f).lower(...).as_text()"
+        raise refusal("this is XLA's HLO text, not StableHLO", hint)
+    return data if _TEXT.match(data) else None
 
 
 def _exported_bytecode(data: memoryview) -> memoryview | None:
@@ -57,6 +65,7 @@ def _disassembled(bytecode: bytes) -> memoryview:
         for dialect in (chlo, sdy, stablehlo):
             dialect.register_dialect(context)
         context.allow_unregistered_dialects = True
+        context.attach_diagnostic_handler(lambda diagnostic: True)  # or MLIR prints them
         try:
             module = stablehlo.deserialize_portable_artifact(context, bytecode)
         except (ValueError, RuntimeError, ir.MLIRError):

@@ -1,7 +1,9 @@
 """The names of an entry point's inputs, outputs and open sizes, where its exporter left them."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tflconv.stablehlo.places import Locator
@@ -14,19 +16,25 @@ _NAME_ATTRIBUTES = (
     "ml_program.identifier",
 )
 _ONE_KEY = re.compile(r"(?:result)?(?:\['(.+)'\]|\.(\w+))")
+_SPECIFICATIONS = re.compile(r"polymorphic shapes specifications: (.*?\))\.(?: |$)")
+_SHAPE = re.compile(r"\.shape = \(([^=]*?)\)(?=,(?:kw)?args\b|$)")
+_VARIABLE = re.compile(r"\b[^\W\d]\w*\b(?!\()")
+_FACTOR = re.compile(r"-?[0-9]{1,10}")
 
 
 def _stated_name(attributes: dict[str, Any]) -> str:
     name = next((attributes[key] for key in _NAME_ATTRIBUTES if key in attributes), "")
-    return "/".join(map(str, name)) if isinstance(name, tuple) else str(name)
+    text = "/".join(map(str, name)) if isinstance(name, tuple) else str(name)
+    return text.encode(errors="replace").decode()
 
 
 def distinct(names: Iterable[str], prefix: str) -> list[str]:
     """Positional names for those that are missing, or not unique."""
     names = list(names)
     positional = [f"{prefix}{index}" for index in range(len(names))]
-    usable = (n if n and names.count(n) == 1 and n not in positional else "" for n in names)
-    return [name or fallback for name, fallback in zip(usable, positional, strict=True)]
+    uses = Counter([*names, *positional])
+    pairs = zip(names, positional, strict=True)
+    return [name if name and uses[name] == 1 else fallback for name, fallback in pairs]
 
 
 def output_names(function: Func) -> list[str]:
@@ -45,36 +53,52 @@ def _receivers(program: Program, function: Func) -> dict[str, Argument]:
     return found
 
 
-def input_name(program: Program, function: Func, argument: Argument, locator: Locator) -> str:
-    for each in (argument, _receivers(program, function).get(argument.name, argument)):
-        if name := _stated_name(each.attributes) or locator.find(each.place, "name"):
-            return name
-    return ""
+def argument_names(program: Program, function: Func, locator: Locator) -> list[str]:
+    def stated(argument: Argument) -> str:
+        return _stated_name(argument.attributes) or locator.find(argument.place, "name")
 
-
-def size_names(program: Program, function: Func) -> dict[tuple[str, int], str]:
-    """By argument and axis. JAX passes sizes on by name, and asserts that others match."""
-    reads: dict[str, tuple[str, int]] = {}
-    twins: list[list[str]] = []
-    for op in function.body.ops if function.body else ():
-        if op.name == "stablehlo.get_dimension_size" and op.operands and op.results:
-            reads[op.results[0]] = op.operands[0], op.attributes.get("dimension", 0)
-        elif (
-            op.name == "stablehlo.convert"
-            and op.results
-            and op.operands[:1]
-            and op.operands[0] in reads
-        ):
-            reads[op.results[0]] = reads[op.operands[0]]
-        elif op.name == "stablehlo.compare" and op.attributes.get("comparison_direction") == "EQ":
-            twins.append(op.operands)
     receivers = _receivers(program, function)
-    stated = {
-        v: receivers[v].attributes.get("jax.global_constant") for v in reads if v in receivers
-    }
-    names = {reads[value]: str(name) for value, name in stated.items() if name}
-    for pair in twins:
-        axes = [reads[value] for value in pair if value in reads]
-        if name := next((names[axis] for axis in axes if axis in names), None):
-            names.update({axis: names.get(axis, name) for axis in axes})
-    return names
+    arguments = function.body.arguments if function.body else []
+    return [stated(a) or stated(receivers.get(a.name, a)) for a in arguments]
+
+
+def is_platform_index(argument: Argument) -> bool:
+    """A module that JAX exported for several platforms takes the number of the one in use."""
+    return bool(argument.attributes.get("jax.global_constant") == "_platform_index")
+
+
+def symbolic_shapes(function: Func) -> list[list[str]]:
+    """For each argument with open sizes, what JAX calls its sizes: `["b", "2*t + 1", "3"]`.
+
+    Only the message of a shape assertion has them all.
+    """
+    for op in function.body.ops if function.body else ():
+        if listed := _SPECIFICATIONS.search(str(op.attributes.get("error_message"))):
+            return [_split(shape) for shape in _SHAPE.findall(listed[1])]
+    return []
+
+
+def _split(shape: str) -> list[str]:
+    sizes, depth = [""], 0
+    for character in shape:
+        depth += (character == "(") - (character == ")")
+        if character == "," and not depth:
+            sizes.append("")
+        else:
+            sizes[-1] += character
+    return [size.strip() for size in sizes if size.strip()]
+
+
+def variables(size: str) -> list[str]:
+    return _VARIABLE.findall(size)
+
+
+def size_given(size: str, dims: Mapping[str, int]) -> int | None:
+    """The value of a sum of products, such as `2*h*w - 1`, if `dims` has all its variables."""
+    total = 0
+    for term in size.replace(" ", "").replace("-", "+-1*").removeprefix("+").split("+"):
+        factors = [int(f) if _FACTOR.fullmatch(f) else dims.get(f) for f in term.split("*")]
+        if None in factors:
+            return None
+        total += math.prod(factor or 0 for factor in factors)
+    return total if total >= 0 else None

@@ -1,12 +1,13 @@
 """From StableHLO text to a module, with a signature for each public function."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from tflconv.ir.constants import const
 from tflconv.ir.diagnostics import ConversionError, Location, Unsupported, located, refusal
 from tflconv.ir.function import DEFAULT_SIGNATURE, Function, Module, Signature
 from tflconv.ir.inputs import DeclaredShape, InputSizes
 from tflconv.ir.node import Param, Value
-from tflconv.ir.types import Type
+from tflconv.ir.types import Type, i32
 from tflconv.stablehlo import interface
 from tflconv.stablehlo.importer import Blocked, Importer
 from tflconv.stablehlo.parser import parse
@@ -24,15 +25,20 @@ def load_stablehlo(text: memoryview, sizes: InputSizes) -> Module:
     ]
     if not entries:
         raise refusal("the module has no public function", "export a function, such as @main")
-    sizes.check_names({name: shape for entry in entries for name, shape in entry.known_names()})
+    known: dict[str, list[str]] = {}
+    for entry in entries:
+        for name, dims in entry.known_names():
+            known.setdefault(name, []).extend(dims)
+    sizes.check_names(known)
     importer, signatures = Importer(program, locator), {}
     for entry in entries:
-        name = entry.function.name
+        name = entry.function.name.encode(errors="replace").decode()
         try:
             key = DEFAULT_SIGNATURE if name == "main" and len(entries) == 1 else name
             signatures[key] = entry.lower(importer, sizes)
         except Unsupported as problem:
-            importer.problems.append(problem.at(Location(f"function @{name}")))
+            place = f"function @{name}, {locator.lines.describe(entry.function.offset)}"
+            importer.problems.append(problem.at(Location(place)))
         except Blocked:
             pass
     if importer.problems:
@@ -46,28 +52,42 @@ def _tensor_types(declared: MlirType) -> list[TensorType]:
     return [declared] if isinstance(declared, TensorType) else []
 
 
+def _declared_shape(tensor: TensorType, symbolic: Iterator[list[str]]) -> DeclaredShape:
+    """A tensor with open sizes takes their names from the next of the `symbolic` shapes."""
+    if tensor.shape is None:
+        return None
+    names = next(symbolic, []) if None in tensor.shape else []
+    names = names if len(names) == len(tensor.shape) else [""] * len(tensor.shape)
+    return [name if size is None else size for size, name in zip(tensor.shape, names, strict=True)]
+
+
+def _fixed_by(dims: Mapping[str, int], size: int | str) -> int | str:
+    value = interface.size_given(size, dims) if isinstance(size, str) else size
+    return size if value is None else value
+
+
 class _Entry:
     """A public function. Its inputs are the tensors among its arguments, tuples flattened."""
 
     def __init__(self, program: Program, function: Func, locator: Locator) -> None:
         self.function = function
         self._arguments = function.body.arguments if function.body else []
-        size_names = interface.size_names(program, function)
+        symbolic = iter(interface.symbolic_shapes(function))
+        names = interface.argument_names(program, function, locator)
         stated: list[str] = []
         self._inputs: list[tuple[TensorType, DeclaredShape]] = []
-        for argument in self._arguments:
-            for tensor in _tensor_types(argument.type):
-                stated.append(interface.input_name(program, function, argument, locator))
-                axes = enumerate(tensor.shape or ())
-                shape = [
-                    size_names.get((argument.name, a), "") if n is None else n for a, n in axes
-                ]
-                self._inputs.append((tensor, None if tensor.shape is None else shape))
+        for name, argument in zip(names, self._arguments, strict=True):
+            if not interface.is_platform_index(argument):
+                for tensor in _tensor_types(argument.type):
+                    stated.append(name)
+                    self._inputs.append((tensor, _declared_shape(tensor, symbolic)))
         self._names = interface.distinct(stated, "arg")
 
-    def known_names(self) -> Iterator[tuple[str, DeclaredShape]]:
+    def known_names(self) -> Iterator[tuple[str, list[str]]]:
+        """What each input may be called, with the names of its sizes."""
         for index, (name, (_, shape)) in enumerate(zip(self._names, self._inputs, strict=True)):
-            yield from ((name, shape), (f"arg{index}", shape))
+            dims = [name for size in shape or () for name in interface.variables(str(size))]
+            yield from ((name, dims), (f"arg{index}", dims))
 
     def lower(self, importer: Importer, sizes: InputSizes) -> Signature:
         params, items = [], []
@@ -75,10 +95,10 @@ class _Entry:
             zip(self._names, self._inputs, strict=True)
         ):
             given = name if name in sizes.shapes else f"arg{index}"
+            shape = shape and [_fixed_by(sizes.dims, size) for size in shape]
             with located(Location(name)):
-                param, item = _input(
-                    name, tensor, Type(element_type(tensor.element), sizes.shape_of(given, shape))
-                )
+                stored = Type(element_type(tensor.element), sizes.shape_of(given, shape))
+                param, item = _input(name, tensor, stored)
             params.append(param)
             items.append(item)
         supply = iter(items)
@@ -88,16 +108,17 @@ class _Entry:
                 return next(supply)
             return [argument(part) for part in declared] if isinstance(declared, list) else []
 
-        returned = importer.function(self.function.name)(
-            *(argument(a.type) for a in self._arguments)
+        arguments = (
+            const(0, i32) if interface.is_platform_index(a) else argument(a.type)
+            for a in self._arguments
         )
+        returned = importer.function(self.function.name)(*arguments)
         stated = iter(interface.output_names(self.function))
         named = [
             (name, x) for item in returned for name in [next(stated, "")] for x in _outputs(item)
         ]
-        names = interface.distinct(
-            (name * (name not in self._names) for name, _ in named), "output"
-        )
+        taken = set(self._names)
+        names = interface.distinct(("" if name in taken else name for name, _ in named), "output")
         return Signature(Function(params, (x for _, x in named)), tuple(names))
 
 

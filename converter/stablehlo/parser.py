@@ -12,6 +12,8 @@ from tflconv.stablehlo.pretty import as_generic
 from tflconv.stablehlo.scanner import WORD
 from tflconv.stablehlo.syntax import Argument, Block, Func, MlirType, Op, Place, Program
 
+MAX_RESULTS = 50_000
+
 _VALUE = re.compile(rb"%[\w$.\-]+(?:#\d+)?")
 _RESULT = re.compile(rb"(%[\w$.\-]+)(?::(\d{1,5}))?")
 _ALIAS = re.compile(rb"([#!][\w$.]+)\s*=")
@@ -22,16 +24,27 @@ _TIMES = re.compile(rb"x\s*(?=\[)")
 _VISIBILITY = re.compile(rb"(public|private|nested)\b")
 _ATTRIBUTES = re.compile(rb"attributes\s*\{")
 _RESOURCE = re.compile(rb'("[^"\n]*"|[\w$.]+)\s*:\s*"0x')
-_BUILT_IN = {
+_SYNONYMS = {
     "module": "builtin.module",
     "call": "func.call",
     "return": "func.return",
     "func": "func.func",
+    "mhlo.copy": "stablehlo.optimization_barrier",
+    "mhlo.topk": "chlo.top_k",
+    **{
+        f"mhlo.{name}": f"chlo.{name}"
+        for name in ("acos", "acosh", "asin", "asinh", "atanh", "cosh", "erf", "sinh")
+    },
 }
 
 
 def parse(data: memoryview) -> Program:
     return _Parser(data).program()
+
+
+def _op_name(name: str) -> str:
+    name = _SYNONYMS.get(name, name)
+    return f"stablehlo.{name[5:]}" if name.startswith("mhlo.") else name
 
 
 class _Parser(AttributeParser):
@@ -40,8 +53,7 @@ class _Parser(AttributeParser):
         resources: dict[str, memoryview] = {}
         while not self.at_end:
             if alias := self.match(_ALIAS):
-                is_type = alias[1].startswith(b"!")
-                self.aliases[alias[1].decode()] = self.type_alias() if is_type else self.attribute()
+                self.define_alias(alias[1].decode())
             elif self.accept(b"{-#"):
                 resources |= self._resources()
             else:
@@ -52,6 +64,8 @@ class _Parser(AttributeParser):
                 ops += (inner for block in op.regions for inner in block.ops)
             elif op.name == "func.func":
                 function = _function(op)
+                if function.name in functions:
+                    self.reject(f"the function @{function.name} is defined twice", op.offset)
                 functions[function.name] = function
         places = {name: alias for name, alias in self.aliases.items() if isinstance(alias, Place)}
         return Program(functions, places, resources)
@@ -73,18 +87,20 @@ class _Parser(AttributeParser):
         while result := self.match(_RESULT):
             name, count = result[1].decode(), int(result[2] or 1)
             results += [name, *(f"{name}#{index}" for index in range(1, count))]
+            if len(results) > MAX_RESULTS:
+                self.reject(f"an op has more than {MAX_RESULTS:,} results", offset)
             if not self.accept(b","):
                 self.expect(b"=")
                 break
         is_generic = self.sees(b'"')
-        name = self.string() if is_generic else self.token(WORD, "an op")
-        name = _BUILT_IN.get(name, name)
-        name = f"stablehlo.{name[5:]}" if name.startswith("mhlo.") else name
+        name = _op_name(self.string() if is_generic else self.token(WORD, "an op"))
         op = Op(name, results, [], {}, [], [], Place(), offset)
         if is_generic:
             self._generic(op)
         else:
             _PRETTY_FORMS.get(name, _Parser._pretty)(self, op)
+        if len(results) > max(len(op.types), 1):
+            self.reject(f"{len(results)} results are named, but {len(op.types)} have types", offset)
         return op._replace(place=self.place())
 
     def _value(self) -> str:
@@ -219,7 +235,7 @@ class _Parser(AttributeParser):
             self.accept(b",")
         op.operands.extend(initial)
         if self.accept(b"applies"):
-            step = re.sub(r"^mhlo\.", "stablehlo.", self.word())
+            step = _op_name(self.word())
             arguments = [Argument(name, "", {}, Place()) for name in ("%a", "%b")]
             applied = Op(step, ["%c"], ["%a", "%b"], {}, [], [], Place(), op.offset)
             returned = Op("stablehlo.return", [], ["%c"], {}, [], [], Place(), op.offset)
@@ -256,4 +272,5 @@ def _function(op: Op) -> Func:
     ):
         argument.attributes.update(attributes)
     is_public = op.attributes.get("sym_visibility", "public") == "public"
-    return Func(str(op.attributes.get("sym_name", "")), is_public, body, dictionaries("res_attrs"))
+    name = str(op.attributes.get("sym_name", ""))
+    return Func(name, is_public, body, dictionaries("res_attrs"), op.offset)

@@ -1,30 +1,41 @@
 """Names for ops, from their `loc(...)`."""
 
-from tflconv.stablehlo.scanner import line_and_column
+from collections.abc import Iterator
+
+from tflconv.stablehlo.scanner import Lines
 from tflconv.stablehlo.syntax import Op, Place
+
+#: A call stack may be of any length, and what we look for is at its top.
+_MAX_PARTS = 256
 
 
 class Locator:
     def __init__(self, data: memoryview, aliases: dict[str, Place]) -> None:
-        self._data, self._aliases = data, aliases
+        self.lines, self._aliases = Lines(data), aliases
+
+    def _all(self, place: Place, kind: str) -> Iterator[str]:
+        stack = [iter(place.parts)]
+        for _ in range(_MAX_PARTS):
+            match next(stack[-1], None):
+                case None if len(stack) == 1:
+                    return
+                case None:
+                    stack.pop()
+                case "alias", name:
+                    stack.append(iter(self._aliases.get(name, Place()).parts))
+                case found, text if found == kind:
+                    yield text
 
     def find(self, place: Place, kind: str) -> str:
         """The outermost "name" or "file" of a place."""
-        stack, seen = list(reversed(place.parts)), set()
-        while stack:
-            found, text = stack.pop()
-            if found == kind:
-                return text
-            if found == "alias" and text not in seen:
-                seen.add(text)
-                stack += reversed(self._aliases.get(text, Place()).parts)
-        return ""
+        return next(self._all(place, kind), "")
 
     def name(self, op: Op) -> str:
         return self.find(op.place, "name") or next(iter(op.results), op.name)
 
     def describe(self, op: Op) -> str:
-        """For an error: the op's place in the text, and in the program that was exported."""
-        line, column = line_and_column(self._data, op.offset)
-        origin = self.find(op.place, "file")
-        return f"{self.name(op)}, line {line}, column {column}" + f", from {origin}" * bool(origin)
+        """For an error: the op's place in the text, and in the user's code before a library's."""
+        files = self._all(op.place, "file")
+        origin = min(files, key=lambda file: "-packages" in file, default="")
+        place = f"{self.name(op)}, {self.lines.describe(op.offset)}"
+        return f"{place}, from {origin}" if origin else place

@@ -13,6 +13,7 @@ _WORDS = {
 }
 #: Keys that are short for an attribute's name.
 _KEYS = {
+    "broadcast": {"sizes": "broadcast_sizes"},
     "broadcast_in_dim": {"dims": "broadcast_dimensions"},
     "concatenate": {"dim": "dimension"},
     "convolution": {"dim_numbers": "dimension_numbers"},
@@ -20,6 +21,7 @@ _KEYS = {
     "dynamic_conv": {"dim_numbers": "dimension_numbers"},
     "dynamic_iota": {"dim": "iota_dimension"},
     "dynamic_slice": {"sizes": "slice_sizes"},
+    "einsum": {"config": "einsum_config"},
     "fft": {"type": "fft_type", "length": "fft_length"},
     "get_dimension_size": {"dim": "dimension"},
     "iota": {"dim": "iota_dimension"},
@@ -29,6 +31,7 @@ _KEYS = {
     "rng_bit_generator": {"algorithm": "rng_algorithm"},
     "set_dimension_size": {"dim": "dimension"},
     "transpose": {"dims": "permutation"},
+    "unary_einsum": {"config": "einsum_config"},
 }
 _WINDOW_KEYS = {
     "stride": "window_strides",
@@ -56,15 +59,21 @@ def as_generic(op: str, words: list[Any], pairs: dict[str, Any]) -> dict[str, An
                 {_WINDOW_KEYS.get(key, str(key)): value for key, value in window.items()}
             )
         case "reduce_precision", _, {"format": str(text)} if bits := re.fullmatch(
-            r"e(\d+)m(\d+)", text
+            r"e(\d{1,9})m(\d{1,9})", text
         ):
             return {"exponent_bits": int(bits[1]), "mantissa_bits": int(bits[2])}
+        case "top_k", _, {"largest": True}:
+            del attributes["largest"]
         case "dot_general", _, _:
             numbers = attributes["dot_dimension_numbers"] = {}
             for kind in ("batching", "contracting"):
                 match attributes.pop(f"{kind}_dims", None):
+                    case None:
+                        pass
                     case (left, right):
                         numbers.update(
                             {f"lhs_{kind}_dimensions": left, f"rhs_{kind}_dimensions": right}
                         )
+                    case malformed:  # left for the lowering to refuse
+                        attributes[f"{kind}_dims"] = malformed
     return attributes

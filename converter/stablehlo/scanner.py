@@ -1,8 +1,10 @@
 """A cursor over MLIR text. It works on the mapped bytes, so that constants are never copied."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NoReturn, TypeVar
 
 from tflconv.ir.diagnostics import refusal
@@ -24,19 +26,31 @@ def _unescape(match: re.Match[bytes]) -> bytes:
     return bytes([int(code, 16)]) if len(code) == 2 else {b"n": b"\n", b"t": b"\t"}.get(code, code)
 
 
-def line_and_column(data: memoryview, offset: int) -> tuple[int, int]:
-    line, start = 1, 0
-    for newline in re.finditer(rb"\n", data[:offset]):
-        line, start = line + 1, newline.end()
-    return line, offset - start + 1
+def unescaped(raw: bytes) -> bytes:
+    return _ESCAPE.sub(_unescape, raw)
+
+
+class Lines:
+    """The text is searched for line breaks once, and only if there is something to report."""
+
+    def __init__(self, data: memoryview) -> None:
+        self._data = data
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *(newline.end() for newline in re.finditer(rb"\n", self._data))]
+
+    def describe(self, offset: int) -> str:
+        line = bisect_right(self._starts, offset)
+        return f"line {line}, column {offset - self._starts[line - 1] + 1}"
 
 
 class Scanner:
-    """`position` is always at the start of a token."""
+    """`position` is always at the start of a token. `groups` counts the brackets entered."""
 
     def __init__(self, data: memoryview) -> None:
         self.data = data
-        self.position = self._end_of_last = self._depth = 0
+        self.position = self._end_of_last = self._depth = self.groups = 0
         self.advance(0)
 
     def advance(self, position: int) -> None:
@@ -60,10 +74,10 @@ class Scanner:
         shown = f"'{found.decode(errors='replace')}'" if found else "the end of the file"
         self.reject(f"expected {expected}, but found {shown}")
 
-    def reject(self, cause: str) -> NoReturn:
-        line, column = line_and_column(self.data, self.position)
+    def reject(self, cause: str, offset: int | None = None) -> NoReturn:
+        place = Lines(self.data).describe(self.position if offset is None else offset)
         hint = "check that the file is complete, and is StableHLO as its exporter wrote it"
-        raise refusal(f"line {line}, column {column}: {cause}", hint)
+        raise refusal(f"{place}: {cause}", hint)
 
     def sees(self, text: bytes) -> bool:
         return self.data[self.position : self.position + len(text)] == text
@@ -91,7 +105,7 @@ class Scanner:
     def string(self) -> str:
         """Bytes that are not UTF-8 survive: `encode(errors="surrogateescape")` gives them back."""
         raw = (self.match(_STRING) or self.fail("a string"))[1]
-        return _ESCAPE.sub(_unescape, raw).decode(errors="surrogateescape")
+        return unescaped(raw).decode(errors="surrogateescape")
 
     def name(self) -> str:
         return self.string() if self.sees(b'"') else self.word()
@@ -99,8 +113,10 @@ class Scanner:
     def until(self, character: bytes) -> memoryview:
         """Everything before the next `character`, found at the speed of memory."""
         start = end = self.position
-        while (at := self.data[end : end + (1 << 20)].tobytes().find(character)) < 0:
-            if (end := end + (1 << 20)) >= len(self.data):
+        step = 256
+        while (at := self.data[end : end + step].tobytes().find(character)) < 0:
+            end, step = end + step, min(2 * step, 1 << 16)
+            if end >= len(self.data):
                 self.reject(f"the file ends before the closing {character.decode()}")
         self.advance(end + at)
         return self.data[start : end + at]
@@ -130,6 +146,7 @@ class Scanner:
         if self._depth >= MAX_NESTING:
             self.reject(f"brackets nest more than {MAX_NESTING} deep")
         self._depth += 1
+        self.groups += 1
         try:
             yield
         finally:

@@ -82,6 +82,7 @@ class Func(NamedTuple):
     is_public: bool
     body: Block | None
     result_attributes: list[dict[str, Any]]
+    offset: int
 
 
 class Program(NamedTuple):

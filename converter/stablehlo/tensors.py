@@ -11,6 +11,7 @@ from tflconv.ir import types
 from tflconv.ir.build import broadcast_to
 from tflconv.ir.constants import deferred
 from tflconv.ir.diagnostics import Invalid, Unsupported, refusal
+from tflconv.ir.dims import MAX_SIZE
 from tflconv.ir.node import Const, Value
 from tflconv.ir.types import Array, DType, Type, convert_array
 from tflconv.stablehlo.syntax import Dense, TensorType, Uniform
@@ -34,6 +35,7 @@ _ELEMENT_TYPES = {
         for sign in ("ui", "u")
     },
 }
+_TRUTHS = {b"true": 1, b"false": 0}
 _LITERAL = re.compile(rb"[^\s,()\[\]]+")
 
 
@@ -56,7 +58,7 @@ def constant_of(dense: Dense) -> Item:
     shape, element = dense.type
     if shape is None or None in shape:
         raise Invalid("a constant has an open size")
-    sizes = tuple(size or 0 for size in shape)
+    sizes = sizes_of(dense.type)
     if is_complex(element):
         pairs = _tensor(dense, element_type(element), sizes, (2,))
         return Complex(pairs[..., 0], pairs[..., 1])
@@ -83,7 +85,7 @@ def _tensor(dense: Dense, dtype: DType, shape: tuple[int, ...], item: tuple[int,
         array = _from_literals(_LITERAL.findall(dense.data), dtype)
     if array is not None and array.size == count:
         return Const(array.reshape(whole), dtype)
-    if array is None or array.size != width:
+    if array is None or array.size != width or dense.data[:1] == b"[":
         raise Invalid(f"a constant does not have the {count} elements of its type")
     return broadcast_to(Const(array.reshape(item), dtype), whole)
 
@@ -112,8 +114,11 @@ def _from_literals(words: list[bytes], dtype: DType) -> Array:
         return float(_from_bits(np.array([int(word, 16)], f"u{dtype.bits // 8}"), dtype)[0])
 
     def whole(word: bytes) -> int:
-        number = {b"true": 1, b"false": 0}.get(word)
-        return (int(word, 16 if b"x" in word else 10) if number is None else number) % 2**64
+        number = _TRUTHS[word] if word in _TRUTHS else int(word, 16 if b"x" in word else 10)
+        # MLIR's integers have no sign: 255 and -1 are the same i8.
+        if not -(1 << dtype.bits - 1) <= number < 1 << dtype.bits:
+            raise OverflowError
+        return number % 2**64
 
     try:
         with np.errstate(over="ignore"):
@@ -128,4 +133,9 @@ def sizes_of(declared: TensorType) -> tuple[int, ...]:
     """The shape of a result that only its type describes."""
     if declared.shape is None or None in declared.shape:
         raise Invalid("its result type has an open size, which only its dynamic form can have")
-    return tuple(size or 0 for size in declared.shape)
+    sizes = tuple(size or 0 for size in declared.shape)
+    if (largest := max(sizes, default=0)) > MAX_SIZE:
+        raise Unsupported(
+            f"it has a size of {largest}, and LiteRT's are 32-bit", "use a smaller size"
+        )
+    return sizes

@@ -79,12 +79,20 @@ def _add_main(module: Any, function: str, shapes: Shapes) -> list[Any]:
         elif isinstance(value.type, ir.ShapedType):
             yield value
 
-    elements = [element for declared in callee.type.inputs for element in tensors(declared)]
+    # A module for several platforms takes the number of one. The converter uses the first.
+    attributes = callee.attributes["arg_attrs"] if "arg_attrs" in callee.attributes else ""
+    takes_platform = 'jax.global_constant = "_platform_index"' in str(attributes)
+    inputs = list(callee.type.inputs)[takes_platform:]
+    elements = [element for declared in inputs for element in tensors(declared)]
     fixed = [ir.RankedTensorType.get(list(s), e) for s, e in zip(shapes, elements, strict=True)]
     main = func.FuncOp("main", (fixed, []), ip=ir.InsertionPoint(module.body))
     with ir.InsertionPoint(main.add_entry_block()):
         supply = iter(main.arguments)
-        call = func.CallOp(callee, [packed(declared, supply) for declared in callee.type.inputs])
+        arguments = [packed(declared, supply) for declared in inputs]
+        if takes_platform:
+            zero = ir.DenseElementsAttr.get(np.zeros((), np.int32))
+            arguments.insert(0, stablehlo.convert(callee.type.inputs[0], stablehlo.constant(zero)))
+        call = func.CallOp(callee, arguments)
         results = [tensor for result in call.results for tensor in unpacked(result)]
         func.ReturnOp(results)
     signature = ir.FunctionType.get(fixed, [result.type for result in results])
