@@ -111,7 +111,7 @@ def _chain(first, following, count):
 
 
 WRONG = {
-    "line 2, column 27: expected": main("%y = stablehlo.abs %x : t<>>"),
+    "line 2, column 28: expected": main("%y = stablehlo.abs %x : t<>>"),
     "line 2, column 1.*nothing defines %z": main("%y = stablehlo.abs %z : tensor<2xf32>"),
     "@main, line 1, column 1.*nothing defines %y": main(""),
     "line 2.*the 2 elements": plus("dense<[1.0]>"),

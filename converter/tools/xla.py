@@ -80,8 +80,9 @@ def _add_main(module: Any, function: str, shapes: Shapes) -> list[Any]:
             yield value
 
     # A module for several platforms takes the number of one. The converter uses the first.
-    attributes = callee.attributes["arg_attrs"] if "arg_attrs" in callee.attributes else ""
-    takes_platform = 'jax.global_constant = "_platform_index"' in str(attributes)
+    takes_platform = "arg_attrs" in callee.attributes and (
+        'jax.global_constant = "_platform_index"' in str(callee.attributes["arg_attrs"])
+    )
     inputs = list(callee.type.inputs)[takes_platform:]
     elements = [element for declared in inputs for element in tensors(declared)]
     fixed = [ir.RankedTensorType.get(list(s), e) for s, e in zip(shapes, elements, strict=True)]
