@@ -57,6 +57,7 @@ def test_every_form_gives_the_same_file(tmp_path):
     ]
     wanted = bytes(tflconv.convert(module))
     assert_file_gives(wanted, [({"image": image}, jax.tree.leaves(jax.jit(network)(image)))])
+    assert bytes(tflconv.convert(text)) == wanted
     for index, data in enumerate(forms):
         path = tmp_path / f"{index}.onnx"  # the suffix means nothing
         path.write_bytes(data)

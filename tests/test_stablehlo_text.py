@@ -126,6 +126,10 @@ WRONG = {
     "stand for more than 64": _chain("!t0 = tuple<>", "!t{0} = tuple<!t{1}, !t{1}>", 99),
     "without end": main("%y = call @main(%x) : (tensor<2xf32>) -> tensor<2xf32>"),
     "line 5.*defined twice": plus("dense<1.0>").replace(b"\n", b" ", 1) * 2,
+    "line 18.*does not return 1 value": PROGRAM.replace("return %c", "return").encode(),
+    "line 9.*other than axes": PROGRAM.replace("x [0]", "x [[0]]").encode(),
+    "line 11.*wrong kind": PROGRAM.replace("low = [0, 1]", "low = [0, 1.5]").encode(),
+    "line 2.*neither dense": plus("1.0"),
     "no public function": b"module {}",
 }
 

@@ -11,6 +11,7 @@ from tflconv.stablehlo.attributes import AttributeParser
 from tflconv.stablehlo.pretty import as_generic
 from tflconv.stablehlo.scanner import WORD
 from tflconv.stablehlo.syntax import Argument, Block, Func, MlirType, Op, Place, Program
+from tflconv.stablehlo.wellformed import flaw
 
 MAX_RESULTS = 50_000
 
@@ -99,8 +100,8 @@ class _Parser(AttributeParser):
             self._generic(op)
         else:
             _PRETTY_FORMS.get(name, _Parser._pretty)(self, op)
-        if len(results) > max(len(op.types), 1):
-            self.reject(f"{len(results)} results are named, but {len(op.types)} have types", offset)
+        if cause := flaw(op):
+            self.reject(cause, offset)
         return op._replace(place=self.place())
 
     def _value(self) -> str:
