@@ -32,7 +32,8 @@ func.func private @twice(%x: tensor<?xf32>) -> tensor<?xf32> {
 
 def network(image):
     x = jax.lax.conv(image, normal(8, 3, 3, 3), (2, 1), [(1, 0), (0, 1)])
-    x = jnp.pad(jax.nn.relu(x), ((0, 0), (1, 1), (0, 0), (0, 0)))[:, ::2].transpose(0, 2, 3, 1)
+    x = jnp.pad(jax.nn.relu(x), ((0, 0), (1, 1), (0, 0), (0, 0)))
+    x = jax.lax.slice_in_dim(x, 0, 10, 2, axis=1).transpose(0, 2, 3, 1)
     x = jax.lax.fori_loop(0, 3, lambda i, x: x * 0.5 + i, x)
     return {"scores": x.sum((1, 2)) @ normal(5, 4), "best": x.argmax(-1)}
 

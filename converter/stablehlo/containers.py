@@ -30,9 +30,9 @@ def stablehlo_text(data: memoryview) -> memoryview | None:
         return _disassembled(bytes(bytecode))
     if encoding := next((name for name, start in _ENCODINGS.items() if re.match(start, data)), ""):
         data = memoryview(str(data, encoding, "replace").encode())
-    elif data[:3] == codecs.BOM_UTF8:
+    elif bytes(data[:3]) == codecs.BOM_UTF8:
         data = data[3:]
-    if data[:10] == b"HloModule ":
+    if bytes(data[:10]) == b"HloModule ":
         hint = "save the text of jax.export's mlir_module(), or of jit(f).lower(...).as_text()"
         raise refusal("this is XLA's HLO text, not StableHLO", hint)
     return data if _TEXT.match(data) else None

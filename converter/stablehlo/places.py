@@ -31,11 +31,13 @@ class Locator:
         return next(self._all(place, kind), "")
 
     def name(self, op: Op) -> str:
-        return self.find(op.place, "name") or next(iter(op.results), op.name)
+        """Not that of its result, which changes with the way that the module is printed."""
+        return self.find(op.place, "name") or op.name.rpartition(".")[2]
 
     def describe(self, op: Op) -> str:
         """For an error: the op's place in the text, and in the user's code before a library's."""
         files = self._all(op.place, "file")
         origin = min(files, key=lambda file: "-packages" in file, default="")
-        place = f"{self.name(op)}, {self.lines.describe(op.offset)}"
+        name = self.find(op.place, "name") or next(iter(op.results), op.name)
+        place = f"{name}, {self.lines.describe(op.offset)}"
         return f"{place}, from {origin}" if origin else place

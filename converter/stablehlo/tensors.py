@@ -85,7 +85,7 @@ def _tensor(dense: Dense, dtype: DType, shape: tuple[int, ...], item: tuple[int,
         array = _from_literals(_LITERAL.findall(dense.data), dtype)
     if array is not None and array.size == count:
         return Const(array.reshape(whole), dtype)
-    if array is None or array.size != width or dense.data[:1] == b"[":
+    if array is None or array.size != width or bytes(dense.data[:1]) == b"[":
         raise Invalid(f"a constant does not have the {count} elements of its type")
     return broadcast_to(Const(array.reshape(item), dtype), whole)
 
