@@ -6,6 +6,7 @@ value, which can be evaluated and compared.
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def _probes(nodes: list[Value]) -> Array:
     constants = [x.known for node in nodes for x in node.operands if isinstance(x, Const)]
     marks = np.array(constants, np.float32)
     beside = np.nextafter(marks, np.float32(0)), marks * np.float32(1 + 2**-22)
-    points = [np.linspace(0, 10, 1281), np.geomspace(1e-30, 1e38, 273), marks, *beside]
+    points: list[Any] = [np.linspace(0, 10, 1281), np.geomspace(1e-30, 1e38, 273), marks, *beside]
     half = np.concatenate(points).astype(np.float32)
     return np.concatenate([half, -half])
 
@@ -74,3 +75,9 @@ def approximation(op: ops.Select | ops.Div | ops.Clamp) -> Value | None:
                 if np.allclose(found, function.apply(points), rtol, atol, equal_nan=True):
                     return function(x)
     return None
+
+
+@PROBE.rule
+def needless_bounds(op: ops.Clamp) -> Value | None:
+    """What is left of an approximation that could overshoot."""
+    return op.x if isinstance(op.x, ops.Erf) and op.low <= -1 and op.high >= 1 else None
