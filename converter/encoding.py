@@ -1,0 +1,51 @@
+"""How a constant's elements and a tensor's quantization are laid out in the file."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from tflconv.ir.constants import evaluate
+from tflconv.ir.dims import static
+from tflconv.ir.node import SMALL, Const
+from tflconv.ir.types import Array, Quantization, Type, bf16
+from tflconv.schema.fields import Table
+from tflconv.schema.writer import Blob
+
+_CHUNK_BYTES = 1 << 22
+
+
+def blob_of(value: Const) -> tuple[object, Blob]:
+    """A key that equal constants share, and their bytes. Large ones are computed as written."""
+    [count] = static([value.type.size])
+    if count <= SMALL:
+        data = _stored(evaluate(value), value.type).tobytes()
+        return data, Blob.of(data)
+    return value.key, Blob((count * value.dtype.bits + 7) // 8, partial(_chunks, value))
+
+
+def quantization_table(quantization: Quantization, tensor_of: Callable[[Const], int]) -> Table:
+    """`tensor_of` adds a constant to the subgraph, for parameters that are tensors themselves."""
+    scales, zero_points, axis = quantization
+    return {"scale": scales, "zero_point": zero_points, "quantized_dimension": axis}
+
+
+def _stored(array: Array, stored: Type) -> Array:
+    array = np.ascontiguousarray(array)
+    return (array.view(np.uint32) >> 16).astype(np.uint16) if stored.dtype is bf16 else array
+
+
+def _chunks(value: Const) -> Iterator[memoryview]:
+    for piece in _pieces(evaluate(value)):
+        yield _stored(piece, value.type).reshape(-1).view(np.uint8).data
+
+
+def _pieces(array: Array) -> Iterator[Array]:
+    """`array` in order, a few megabytes at a time: a transposed view is never copied whole."""
+    row_bytes = array.nbytes // len(array)
+    if row_bytes > _CHUNK_BYTES:
+        for row in array:
+            yield from _pieces(row)
+    else:
+        step = _CHUNK_BYTES // row_bytes
+        yield from (array[start : start + step] for start in range(0, len(array), step))
