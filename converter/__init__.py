@@ -1,19 +1,20 @@
 """Convert models to TFLite files for LiteRT.
 
-The names in `__all__` are the whole public interface. Every submodule is private, and may change.
+The names in `__all__` are the whole public interface. Other submodules are private, and may change.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tflconv import plugin
     from tflconv.api import convert
     from tflconv.ir.diagnostics import ConversionError, Problem
     from tflconv.model import Model
     from tflconv.tools.compare import CheckReport
     from tflconv.tools.runtime import RunError
 
-__all__ = ["CheckReport", "ConversionError", "Model", "Problem", "RunError", "convert"]
+__all__ = ["CheckReport", "ConversionError", "Model", "Problem", "RunError", "convert", "plugin"]
 __version__ = "0.1.0"
 
 _HOMES = {
@@ -28,6 +29,8 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `--help` and the runtime's child process start quickly."""
+    if name == "plugin":
+        return import_module("tflconv.plugin")
     if name not in _HOMES:
         raise AttributeError(f"module 'tflconv' has no attribute {name!r}")
     return getattr(import_module(f"tflconv.{_HOMES[name]}"), name)

@@ -2,66 +2,92 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
-from operator import index
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tflconv.entries import SignatureSizes, load_entries
 from tflconv.export import export_model
 from tflconv.files import replacing
 from tflconv.ir.diagnostics import bad_option, collecting_warnings, refusal
-from tflconv.ir.dims import MAX_SIZE
 from tflconv.ir.examples import Assignment, example_sizes
+from tflconv.ir.extensions import Extensions, extended
 from tflconv.ir.function import Module
-from tflconv.ir.inputs import InputSizes
+from tflconv.ir.inputs import input_sizes
 from tflconv.ir.loops import unrolling
 from tflconv.ir.printer import format_module
 from tflconv.model import Model, protect_inputs, scratch_file
 from tflconv.passes.interface import move_channels_last
+from tflconv.passes.state import declare_state
 from tflconv.pipeline import Observer, lower
+from tflconv.plugin import Rule
 from tflconv.schema.writer import write_model
 from tflconv.sources import open_source
 from tflconv.tools.origin import Origin
 from tflconv.tools.summary import summarize
 
 if TYPE_CHECKING:
+    import jax
     import onnx
+
+    Convertible = str | os.PathLike[str] | bytes | onnx.ModelProto | jax.export.Exported
 
 PathLike = str | os.PathLike[str]
 
 
 def convert(
-    source: "PathLike | bytes | onnx.ModelProto",
+    source: "Convertible | Mapping[str, Convertible]",
     output: PathLike | None = None,
     *,
     shape: Mapping[str, Sequence[int | None]] | None = None,
     dim: Mapping[str, int] | None = None,
     channels_last: str | Iterable[str] = (),
     unroll: bool = False,
+    signatures: SignatureSizes | None = None,
+    state: Mapping[str, str] | None = None,
+    rules: Iterable[Rule] = (),
+    keep_composites: str | Iterable[str] = (),
+    custom_ops: str | Iterable[str] = (),
+    allow_custom_ops: bool = False,
+    portable: bool = False,
     dump_ir: PathLike | None = None,
 ) -> Model:
     """Convert a model to TFLite. Prints nothing; raises `ConversionError` if it is refused.
 
     Args:
-        source: The model: a path, the bytes of a file, or an `onnx.ModelProto`.
+        source: A path, the bytes of a file, an `onnx.ModelProto` or a `jax.export.Exported`; or a
+            dictionary of those, each of which becomes a signature.
         output: Where to write the file. Without it, use the result's `save`.
         shape: Sizes for inputs, by name. None leaves a size open.
         dim: Sizes for named dimensions, such as `{"batch": 1}`.
         channels_last: Inputs and outputs whose channels go last, or "auto" for the images.
         unroll: Write out the steps of recurrent layers, and of loops with a fixed trip count.
+        signatures: The source at several sizes, such as `{"decode": {"seq": 1}}`.
+        state: Inputs, and the outputs that hold their next values, to be kept as variables.
+        rules: What `tflconv.plugin.rule` made of your functions.
+        keep_composites: Composites and ONNX functions that stay composites in the file.
+        custom_ops: Composites and ONNX functions that become custom ops of the same name.
+        allow_custom_ops: Write unknown ONNX ops as custom ops.
+        portable: Use the decompositions of composites for which LiteRT has custom kernels.
         dump_ir: A folder for the IR after each pass.
     """
     started = time.perf_counter()
-    sizes = _input_sizes(shape or {}, dim or {})
-    moved = [channels_last] if isinstance(channels_last, str) else list(channels_last)
-    opened = open_source(source)
+    sizes = input_sizes(shape or {}, dim or {})
+    named = source if isinstance(source, Mapping) else {"": source}
+    if not named:
+        raise bad_option("there is no model to convert", "give at least one")
+    sources = {key: open_source(each) for key, each in named.items()}
+    kept, custom = _names(keep_composites), _names(custom_ops)
+    extensions = Extensions(_by_name(rules), kept, custom, portable, allow_custom_ops)
     observe = _dumper(Path(dump_ir)) if dump_ir else lambda name, module: None
-    with collecting_warnings() as warnings, unrolling(unroll):
-        imported, files = opened.load(sizes)
+    with collecting_warnings() as warnings, unrolling(unroll), extended(extensions):
+        imported, entries, files = load_entries(sources, sizes, signatures or {})
+        extensions.check_names()
         if output is not None:
             protect_inputs(Path(output), files)
-        module, turned = move_channels_last(imported, moved)
+        module, turned = move_channels_last(imported, _names(channels_last))
+        module = declare_state(module, state or {})
         observe("import", module)
         lowered = lower(module, observe)
 
@@ -78,21 +104,21 @@ def convert(
         raise refusal(cause, "check that the folder exists, is writable and has room") from None
     seconds = time.perf_counter() - started
     summary = summarize(lowered, tables, path.stat().st_size, seconds, warnings)
-    return Model(path.absolute(), owner, summary, Origin(opened, files, imported, turned))
+    origin = Origin(entries, files, imported._replace(state=module.state), turned)
+    return Model(path.absolute(), owner, summary, origin)
 
 
-def _input_sizes(shapes: Mapping[str, Sequence[int | None]], dims: Mapping[str, int]) -> InputSizes:
-    def checked(name: str, size: Any) -> int:
-        if not hasattr(size, "__index__") or not 0 <= index(size) <= MAX_SIZE:
-            raise bad_option(
-                f"{size!r} is not a size for '{name}'", "sizes are whole numbers from 0"
-            )
-        return index(size)
+def _names(given: str | Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
 
-    return InputSizes(
-        {k: [None if n in (None, -1) else checked(k, n) for n in v] for k, v in shapes.items()},
-        {name: checked(name, size) for name, size in dims.items()},
-    )
+
+def _by_name(rules: Iterable[Rule]) -> dict[str, list[Callable[..., Any]]]:
+    functions: dict[str, list[Callable[..., Any]]] = {}
+    for rule in rules:
+        if not isinstance(rule, Rule):
+            raise TypeError(f"{rule!r} is no rule: decorate it with tflconv.plugin.rule(name)")
+        functions.setdefault(rule.name, []).append(rule.function)
+    return functions
 
 
 def _dumper(folder: Path) -> Observer:

@@ -9,12 +9,15 @@ from tflconv.ir.dims import MAX_SIZE, Atom, Dim, evaluate_dim
 from tflconv.ir.function import Function, Module
 from tflconv.ir.node import Const, Param, Result, Value
 from tflconv.ir.ops.control import If, While
+from tflconv.ir.ops.custom import Custom, KeptComposite
 from tflconv.ir.types import Type, i32
 from tflconv.legalize.builtin import Builtin, builtin
 from tflconv.legalize.kernels import KERNELS
+from tflconv.legalize.variables import CallOnce
 from tflconv.legalize.versions import Version, first_version, version_of
 from tflconv.schema.facts import VERSION
 from tflconv.schema.fields import Table, enum_values, union_members
+from tflconv.schema.flex import flexbuffer
 from tflconv.schema.writer import Blob
 
 #: Codes from here on do not fit the one-byte field that old runtimes read.
@@ -34,7 +37,7 @@ def export_model(module: Module, example: Mapping[Atom, int]) -> Table:
                 "signature_key": key,
                 "subgraph_index": subgraph.index,
                 "inputs": _tensor_maps([p.name for p in function.params], subgraph.table["inputs"]),
-                "outputs": _tensor_maps(names, subgraph.table["outputs"]),
+                "outputs": _tensor_maps([*filter(None, names)], subgraph.table["outputs"]),
             }
         )
     runtime = ".".join(map(str, model.runtime)).encode().ljust(16, b"\0")
@@ -57,9 +60,10 @@ def _tensor_maps(names: Sequence[str], tensors: Sequence[int]) -> list[Table]:
     return [{"name": name, "tensor_index": index} for name, index in named.items()]
 
 
-def _operator_code(code: str, version: int) -> Table:
+def _operator_code(code: str, version: int, custom_code: str | None) -> Table:
     short = min(enum_values("BuiltinOperator")[code], _FIRST_WIDE_CODE)
-    return {"builtin_code": code, "deprecated_builtin_code": short, "version": version}
+    table = {"builtin_code": code, "deprecated_builtin_code": short, "version": version}
+    return table | {"custom_code": custom_code}
 
 
 class _Model:
@@ -68,7 +72,8 @@ class _Model:
     def __init__(self, example: dict[Atom, int]) -> None:
         self.subgraphs: list[Table] = []
         self.buffers = [Blob.of(b"")]
-        self.codes: dict[tuple[str, int], int] = {}
+        self.codes: dict[tuple[str, int, str | None], int] = {}
+        self.initializer: int | None = None
         self.runtime: tuple[int, ...] = (1, 5, 0)
         self._buffer_of: dict[object, int] = {}
         self._example = example
@@ -83,9 +88,9 @@ class _Model:
         key, blob = blob_of(value)
         return self.add_buffer(key, blob) if blob.size else 0
 
-    def code_index(self, code: str, version: Version) -> int:
+    def code_index(self, code: str, version: Version, custom_code: str | None = None) -> int:
         self.runtime = max(self.runtime, version.runtime)
-        return self.codes.setdefault((code, version.op), len(self.codes))
+        return self.codes.setdefault((code, version.op, custom_code), len(self.codes))
 
     def example_size(self, size: Dim) -> int:
         return (
@@ -114,6 +119,8 @@ class _Subgraph:
         taken = {self._index(param) for param in claimed.values()}
         for position, result in enumerate(results):
             name = names[position] if names else None
+            if not result.types:
+                continue
             if name in claimed:
                 result = claimed[name]
             elif isinstance(result, Const) or self._index(result) in taken:
@@ -154,8 +161,26 @@ class _Subgraph:
         match node:
             case Const():
                 self.table["tensors"][outputs[0]]["buffer"] = self._model.constant_buffer(node)
-            case Builtin(code, inputs, _, options):
-                self._operator(code, version_of(node), inputs, outputs, options)
+            case CallOnce(code, body=body):
+                if self._model.initializer is None:
+                    self._model.initializer = self._region(node, "initialize", body)
+                options = {"init_subgraph_index": self._model.initializer}
+                self._operator(code, first_version(code), (), outputs, options)
+            case Custom(code, inputs, _, stored):
+                table = self._operator("CUSTOM", first_version("CUSTOM"), inputs, outputs, {}, code)
+                data = stored if isinstance(stored, bytes) else flexbuffer(stored)
+                table["custom_options"] = data or None
+            case KeptComposite(_, captures, name, inputs, attributes, body, version):
+                code = "STABLEHLO_COMPOSITE"
+                described = {
+                    "name": name,
+                    "decomposition_subgraph_index": self._region(node, "decomposition", body),
+                    "composite_attributes": flexbuffer(attributes),
+                    "version": version,
+                }
+                self._operator(code, first_version(code), [*inputs, *captures], outputs, described)
+            case Builtin(code, inputs, _, fields):
+                self._operator(code, version_of(node), inputs, outputs, fields)
             case If(_, captures, condition, then, otherwise):
                 branches = {
                     "then_subgraph_index": self._region(node, "then", then),
@@ -206,9 +231,10 @@ class _Subgraph:
         inputs: Sequence[Value | None],
         outputs: list[int],
         options: Mapping[str, Any],
-    ) -> None:
+        custom_code: str | None = None,
+    ) -> Table:
         table: Table = {
-            "opcode_index": self._model.code_index(code, version),
+            "opcode_index": self._model.code_index(code, version, custom_code),
             "inputs": [self._index(x) for x in inputs],
             "outputs": outputs,
         }
@@ -216,3 +242,4 @@ class _Subgraph:
             is_first = member in union_members("BuiltinOptions")
             table["builtin_options" if is_first else "builtin_options_2"] = member, options
         self.table["operators"].append(table)
+        return table

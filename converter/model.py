@@ -4,13 +4,13 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tflconv.files import is_same_file, replacing
-from tflconv.ir.diagnostics import bad_option
+from tflconv.ir.diagnostics import bad_option, suggestion
 from tflconv.ir.types import Array
 from tflconv.tools.origin import Origin
 from tflconv.tools.summary import Summary, format_summary
@@ -63,21 +63,31 @@ class Model:
 
     def __call__(self, /, *inputs: Any, **named_inputs: Any) -> dict[str, Array]:
         """Run the model in LiteRT, on inputs in order or by name. Gives the outputs by name."""
-        from tflconv.tools.feeds import bind_inputs
-        from tflconv.tools.runtime import Runtime
+        return self.signature(next(iter(self._summary["signatures"])))(*inputs, **named_inputs)
 
-        signature = next(iter(self._summary["signatures"].values()))
-        feeds = bind_inputs(signature["inputs"], inputs, named_inputs)
-        if self._runtime is None or not self._runtime.is_alive:
-            self._runtime = Runtime()
-            self._runtime.load_litert(self._path)
-        names = [output["name"] for output in signature["outputs"]]
-        return dict(zip(names, self._runtime.run(feeds), strict=True))
+    def signature(self, name: str) -> Callable[..., dict[str, Array]]:
+        """A function that runs this signature, as calling the model runs the first."""
+        signatures = self._summary["signatures"]
+        if name not in signatures:
+            cause = f"the model has no signature named '{name}'"
+            raise bad_option(cause, suggestion(name, signatures))
+
+        def run(*inputs: Any, **named_inputs: Any) -> dict[str, Array]:
+            from tflconv.tools.feeds import bind_inputs
+            from tflconv.tools.runtime import Runtime
+
+            feeds = bind_inputs(signatures[name]["inputs"], inputs, named_inputs)
+            if self._runtime is None or not self._runtime.is_alive:
+                self._runtime = Runtime()
+                self._runtime.load_litert(self._path)
+            return self._runtime.call(name, feeds, [y["name"] for y in signatures[name]["outputs"]])
+
+        return run
 
     def check(
         self, inputs: Mapping[str, Any] | str | os.PathLike[str] | None = None
     ) -> "CheckReport":
-        """Compare the file in LiteRT with its source in ONNX Runtime.
+        """Compare the file in LiteRT with its source in ONNX Runtime or XLA.
 
         `inputs` are arrays by name, or an `.npz` file of them. The default is seeded random ones.
         """

@@ -7,6 +7,7 @@ from typing import Any
 
 from tflconv.ir.node import Const, Param, Result, Types, Value
 from tflconv.ir.ops.control import If, While
+from tflconv.ir.ops.custom import Custom, KeptComposite
 from tflconv.ir.types import Attributes, Type
 
 
@@ -40,4 +41,4 @@ def builtin(
 
 def is_tfl(op: Value) -> bool:
     """Whether the exporter can write `op`."""
-    return isinstance(op, Builtin | If | While | Const | Param | Result)
+    return isinstance(op, Builtin | Custom | If | While | KeptComposite | Const | Param | Result)

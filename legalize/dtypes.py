@@ -12,6 +12,7 @@ from tflconv.ir.dims import at_most
 from tflconv.ir.narrow import no_such_tensor, rounded_to
 from tflconv.ir.node import Bundle, Const, Param, Result, Sizes, Value, bundle
 from tflconv.ir.ops.control import Region
+from tflconv.ir.ops.custom import Custom
 from tflconv.ir.ops.elementwise import Binary, Bitcast, Cast, Maximum, Minimum, Select
 from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.ops.reduction import ArgExtreme, ReduceMax, ReduceMin
@@ -140,7 +141,7 @@ def bitwise(op: Binary) -> Value | None:
 
 @DTYPES.rule
 def kernel_dtype(op: Value) -> Value | None:
-    if isinstance(op, Const | Param | Result | Sizes | Region | Bundle):
+    if isinstance(op, Const | Param | Result | Sizes | Region | Bundle | Custom):
         return None
     if isinstance(op, Restore) and op.to.is_narrow:
         return None

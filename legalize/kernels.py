@@ -241,4 +241,11 @@ KERNELS = {
     # Control flow
     "IF": Kernel("IfOptions", _ANY, None, "1:1.15"),
     "WHILE": Kernel("WhileOptions", _ANY, None, "1:1.15"),
+    "STABLEHLO_COMPOSITE": Kernel("StableHLOCompositeOptions", _ANY, None, "1:2.17"),
+    "CUSTOM": Kernel(None, _ANY, None, "1:1.5"),
+    # Variables
+    "CALL_ONCE": Kernel("CallOnceOptions", (), None, "1:2.5"),
+    "VAR_HANDLE": Kernel("VarHandleOptions", (), None, "1:2.6"),
+    "READ_VARIABLE": Kernel("ReadVariableOptions", _ANY, None, "1:2.6"),
+    "ASSIGN_VARIABLE": Kernel("AssignVariableOptions", _ANY, None, "1:2.6"),
 }

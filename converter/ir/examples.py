@@ -4,7 +4,7 @@ A detector may need multiples of 32, and a decoder a mask as long as its past an
 together. The ops say which sizes must agree; this tries a few values and solves for the rest.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from tflconv.ir.dims import Atom, Dim, Poly, Symbol, evaluate_dim, oldest_first, symbols_in
 from tflconv.ir.function import Function
@@ -15,19 +15,25 @@ SMALLEST = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096, 16384)
 
 
 def example_sizes(
-    function: Function, lengths: Sequence[int] = SMALLEST, batch: int = 1
+    function: Function,
+    lengths: Sequence[int] = SMALLEST,
+    batch: int = 1,
+    pinned: Mapping[Symbol, int] | None = None,
 ) -> Iterator[Assignment]:
     """Assignments that fit, from each of `lengths` in turn. Leading axes start from `batch`."""
     symbols = oldest_first(symbols_in(dim for param in function.params for dim in param.shape))
     leading = symbols_in(p.shape[0] for p in function.params if p.rank > 1)
     leading_names = {symbol.name for symbol in leading if symbol.name}
     equalities, sizes = _constraints(function, frozenset(symbols))
+    pinned = pinned or {}
+    sizes = [size for size in sizes if not symbols_in([size]) <= pinned.keys()]
     for length in lengths:
         for first in dict.fromkeys((batch, length)):
             values: Assignment = {
                 s: first if s in leading or s.name in leading_names else length for s in symbols
             }
-            if _repair(values, equalities) and _are_positive(sizes, dict(values)):
+            values.update(pinned.items())
+            if _repair(values, equalities, set(pinned)) and _are_positive(sizes, dict(values)):
                 yield values
                 break
 
@@ -50,9 +56,8 @@ def _are_positive(sizes: list[Dim], values: Assignment) -> bool:
     return all(evaluate_dim(size, values) > 0 for size in sizes)
 
 
-def _repair(values: Assignment, gaps: list[Dim]) -> bool:
+def _repair(values: Assignment, gaps: list[Dim], changed: set[Symbol]) -> bool:
     """Change symbols, each at most once, until every gap is zero."""
-    changed: set[Symbol] = set()
     while True:
         memo = dict(values)
         gap = next((gap for gap in gaps if evaluate_dim(gap, memo) != 0), None)

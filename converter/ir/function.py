@@ -9,8 +9,10 @@ from tflconv.ir.constants import fold
 from tflconv.ir.diagnostics import located
 from tflconv.ir.dims import Dim, Symbol, symbol_of, symbols_in
 from tflconv.ir.node import Param, Value, serials
+from tflconv.ir.types import Type
 
 DEFAULT_SIGNATURE = "serving_default"
+RESET_SIGNATURE = "reset"
 
 
 class Function:
@@ -101,16 +103,36 @@ class Signature(NamedTuple):
     """An entry point. Its inputs have the names of the function's parameters."""
 
     function: Function
+    #: A result without a name is no output, but an op that runs for its effect.
     output_names: tuple[str, ...]
+
+    @property
+    def inputs(self) -> dict[str, Value]:
+        return {param.name: param for param in self.function.params}
+
+    @property
+    def outputs(self) -> dict[str, Value]:
+        return dict(zip(self.output_names, self.function.results, strict=True))
+
+
+class State(NamedTuple):
+    """An input whose value is what an output held in the call before, in whichever signature."""
+
+    input: str
+    output: str
+    #: It starts as zeros of this type, and so is empty if it has `open_axes`, which may grow.
+    initial: Type
+    open_axes: tuple[int, ...]
 
 
 class Module(NamedTuple):
     signatures: dict[str, Signature]
+    state: tuple[State, ...] = ()
 
     def map(self, transform: Callable[[Function], Function]) -> Module:
         """Apply a pass to the function of each signature."""
-        signatures = self.signatures.items()
-        return Module({k: s._replace(function=transform(s.function)) for k, s in signatures})
+        new = {k: s._replace(function=transform(s.function)) for k, s in self.signatures.items()}
+        return self._replace(signatures=new)
 
 
 def source_of(symbol: Symbol, sources: Mapping[Symbol, Value]) -> Value:

@@ -1,30 +1,42 @@
 """The shapes of a model's inputs: what it declares, and what the user fixes."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from operator import index
+from typing import Any, NamedTuple
 
 from tflconv.ir.diagnostics import Unsupported, bad_option, suggestion
 from tflconv.ir.dims import MAX_SIZE, Dim, Dims, fresh
 
 #: Numbers, names, and "" for sizes without a name; None if even the rank is open.
 DeclaredShape = Sequence[int | str] | None
+Inputs = Sequence[tuple[str, DeclaredShape]]
 
 
 class InputSizes(NamedTuple):
     shapes: Mapping[str, Sequence[int | None]]
     dims: Mapping[str, int]
+    #: Stands in for `check_names` where the names may belong to another source.
+    check: Callable[[Inputs], None] | None = None
 
-    def check_names(self, inputs: Mapping[str, DeclaredShape]) -> None:
+    def overridden_by(self, other: "InputSizes") -> "InputSizes":
+        return InputSizes({**self.shapes, **other.shapes}, {**self.dims, **other.dims})
+
+    def check_names(self, declared: Mapping[str, DeclaredShape] | Inputs) -> None:
+        pairs = list(declared.items() if isinstance(declared, Mapping) else declared)
+        if self.check:
+            return self.check(pairs)
+        inputs = dict(pairs)
         for name in self.shapes:
             if name not in inputs:
                 cause = f"--shape: the model has no input named '{name}'"
                 raise bad_option(cause, suggestion(name, inputs))
-        sizes = (size for shape in inputs.values() for size in shape or ())
+        sizes = (size for _, shape in pairs for size in shape or ())
         names = dict.fromkeys(size for size in sizes if size and isinstance(size, str))
         for name in self.dims:
             if name not in names:
                 cause = f"--dim: no input has a dimension named '{name}'"
                 raise bad_option(cause, suggestion(name, names))
+        return None
 
     def shape_of(self, name: str, declared: DeclaredShape) -> Dims:
         given = self.shapes.get(name)
@@ -47,6 +59,20 @@ class InputSizes(NamedTuple):
         return tuple(
             _dim(old if new is None else new) for old, new in zip(stated, given, strict=True)
         )
+
+
+def input_sizes(shapes: Mapping[str, Sequence[int | None]], dims: Mapping[str, int]) -> InputSizes:
+    def checked(name: str, size: Any) -> int:
+        if not hasattr(size, "__index__") or not 0 <= index(size) <= MAX_SIZE:
+            raise bad_option(
+                f"{size!r} is not a size for '{name}'", "sizes are whole numbers from 0"
+            )
+        return index(size)
+
+    return InputSizes(
+        {k: [None if n in (None, -1) else checked(k, n) for n in v] for k, v in shapes.items()},
+        {name: checked(name, size) for name, size in dims.items()},
+    )
 
 
 def _dim(size: int | str) -> Dim:

@@ -18,6 +18,7 @@ from tflconv.ir.diagnostics import (
     refusal,
 )
 from tflconv.ir.dims import fresh
+from tflconv.ir.extensions import extensions
 from tflconv.ir.function import DEFAULT_SIGNATURE, Function, Module, Signature, Trace
 from tflconv.ir.inputs import InputSizes
 from tflconv.ir.narrow import no_such_tensor
@@ -32,6 +33,7 @@ from tflconv.onnx.schedule import live_nodes, reads, split_off_independent
 from tflconv.onnx.standard import standard_definition
 from tflconv.onnx.subgraphs import Failed, OneBranchFails, Subgraph, both_branches
 from tflconv.onnx.tensors import Weights, element_type
+from tflconv.onnx.unknown import unknown_op
 
 #: Importing these fills the registry.
 LOWERING_MODULES = ops
@@ -42,6 +44,7 @@ MAX_EXPANSION = 500_000
 
 #: In a function's scope, an input that its caller left out. None is a value that was refused.
 _OMITTED = object()
+Declarations = Callable[[], dict[str, Declaration]]
 
 
 class _Frame(NamedTuple):
@@ -99,6 +102,7 @@ class Importer:
         self._weights, self._functions = weights, functions
         self._varying: dict[object, Varying] = defaultdict(set)
         self._expansion = 0
+        self._extensions = extensions()
         self.problems: list[Problem] = []
 
     def param(self, value: Declaration, sizes: InputSizes) -> Param | None:
@@ -129,7 +133,7 @@ class Importer:
         nodes: Sequence[Node],
         wanted: Sequence[str],
         frame: _Frame,
-        declarations: Callable[[], dict[str, Declaration]] = dict,
+        declarations: Declarations = dict,
     ) -> list[Any]:
         """The values of `wanted`, once the nodes that they need are lowered."""
         failures: list[Failed] = []
@@ -140,7 +144,7 @@ class Importer:
                 node = pending.pop()
                 try:
                     try:
-                        conditions += self._node(node, frame)
+                        conditions += self._node(node, frame, declarations)
                     except RanksDiffer:
                         independent, dependent = split_off_independent(node, pending[::-1])
                         if independent:
@@ -156,7 +160,7 @@ class Importer:
             failures.append(Failed.of(problem, Location()))
         raise Failed([p for each in failures for p in each.problems], failures[0].is_invalid)
 
-    def _node(self, node: Node, frame: _Frame) -> list[Value]:
+    def _node(self, node: Node, frame: _Frame, declarations: Declarations) -> list[Value]:
         """Define the node's outputs. Returns conditions without which the source fails."""
         self._expansion += frame.depth > 1
         if self._expansion > MAX_EXPANSION:
@@ -166,7 +170,7 @@ class Importer:
         try:
             with located(location):
                 try:
-                    results = self._lower(node, frame)
+                    results = self._lower(node, frame, declarations)
                 except OneBranchFails as rest:
                     results, conditions = rest.results, [rest.condition]
                 if len(results) < len(_trimmed(node.outputs)):
@@ -179,24 +183,25 @@ class Importer:
             raise Failed.of(problem, location) from None
         return conditions
 
-    def _lower(self, node: Node, frame: _Frame) -> list[Any]:
+    def _lower(self, node: Node, frame: _Frame, declarations: Declarations) -> list[Any]:
         opset, key = frame.opsets.get(node.domain, 1), (node.domain, node.op, node.overload)
         lowering = find_lowering(node.domain, node.op, opset)
         definition = None if lowering else self._functions.get(key)
         try:
             inputs = _trimmed([self._value(name, frame) if name else None for name in node.inputs])
         except Failed:
-            if lowering or definition:
+            if lowering or definition or _full_name(node) in self._extensions.rules:
                 raise
             inputs = None  # an unknown op is worth reporting even so
         attributes, outputs = self._attributes(node.attributes, frame), len(_trimmed(node.outputs))
+        if inputs is not None and (
+            results := self._extensions.apply_rules(_full_name(node), inputs, attributes)
+        ):
+            return results
         if lowering is None or inputs is None:
             definition = definition or standard_definition(node, opset, inputs, attributes)
             if definition is None or inputs is None:
-                raise Unsupported(
-                    "this op is not supported",
-                    "express it with supported ops when you export the model",
-                )
+                return unknown_op(_full_name(node), node, inputs, attributes, declarations())
             return self._call(node, definition, inputs, attributes, frame)
         if unknown := lowering.unknown_attributes(attributes):
             raise Unsupported(

@@ -27,12 +27,12 @@ def move_channels_last(module: Module, names: Collection[str]) -> tuple[Module, 
     chosen = {
         name for signature in module.signatures.values() for name in _chosen(signature, names)
     }
-    return Module({key: _moved(s, chosen) for key, s in module.signatures.items()}), chosen
+    moved = {key: _moved(signature, chosen) for key, signature in module.signatures.items()}
+    return module._replace(signatures=moved), chosen
 
 
 def _tensors(signature: Signature) -> dict[str, Value]:
-    outputs = zip(signature.output_names, signature.function.results, strict=True)
-    return {**{param.name: param for param in signature.function.params}, **dict(outputs)}
+    return signature.inputs | signature.outputs
 
 
 def _chosen(signature: Signature, names: Collection[str]) -> set[str]:

@@ -25,6 +25,10 @@ _HINTS = {
 }
 
 
+def _matters(attribute: str) -> bool:
+    return attribute == "mhlo.backend_config" or ("." not in attribute and attribute not in _HINTS)
+
+
 class Body(NamedTuple):
     """A region or a function. Each call lowers it anew; one written for scalars takes tensors."""
 
@@ -53,7 +57,7 @@ class Lowering(NamedTuple):
     ) -> list[Any]:
         code = self.function.__code__
         keywords = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
-        options = {k: v for k, v in attributes.items() if "." not in k and k not in _HINTS}
+        options = {k: v for k, v in attributes.items() if _matters(k)}
         if (unknown := options.keys() - keywords) and not code.co_flags & CO_VARKEYWORDS:
             raise Unsupported(
                 f"its attribute '{min(unknown)}' is not supported", "export the model without it"

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tflconv.ir.diagnostics import printable
+from tflconv.ir.function import DEFAULT_SIGNATURE
 from tflconv.ir.types import Array
 
 #: A float may be off by this share of itself, and as much again of its tensor's typical magnitude.
@@ -34,6 +35,7 @@ class Run:
     outputs: list[OutputError]
     #: Why the outputs could not be compared.
     problem: str | None = None
+    signature: str = DEFAULT_SIGNATURE
 
     @property
     def passed(self) -> bool:
@@ -62,9 +64,9 @@ class CheckReport:
         lines = [f"check     {'passed' if self.passed else 'FAILED'}"]
         for run in self._runs:
             shapes = [f"{name} {shape}" for name, shape in run.input_shapes.items()]
-            lines += [f"  with {', '.join(shapes[:3] + ['...'] * (len(shapes) > 3))}"] * bool(
-                shapes
-            )
+            title = [run.signature] * (run.signature != DEFAULT_SIGNATURE)
+            title += ["with", ", ".join(shapes[:3] + ["..."] * (len(shapes) > 3))] * bool(shapes)
+            lines += [f"  {' '.join(title)}"] * bool(title)
             lines += [f"    {run.problem}"] if run.problem else []
             outputs = run.outputs
             if len(outputs) > _SHOWN_OUTPUTS:

@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 
 from tflconv.ir.diagnostics import bad_option, suggestion
-from tflconv.ir.dims import evaluate_dim
+from tflconv.ir.dims import evaluate_dim, symbol_of
 from tflconv.ir.examples import Assignment, example_sizes
 from tflconv.ir.function import Function
 from tflconv.ir.node import Param, Value
 from tflconv.ir.ops.elementwise import Cast, Select
 from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.types import Array
+from tflconv.tools.runtime import Feeds
 from tflconv.tools.summary import format_type
-
-Feeds = dict[str, Array]
 
 #: For each of two runs: the batch size, and lengths to try until the model accepts one.
 _TRIALS = ((1, (32, 64, 128, 256, 512, 8, 1)), (2, (96, 160, 288, 576, 1024, 24, 3, 2)))
@@ -68,21 +67,23 @@ def _fitted(slot: Mapping[str, Any], given: Any) -> Array:
     raise bad_option(f"the input '{slot['name']}' is {array.dtype}{list(array.shape)}", hint)
 
 
-def seeded_trials(function: Function) -> list[Iterator[Feeds]]:
-    """One trial, or two if sizes are open. Each offers inputs until the source accepts some."""
-    is_open = not all(param.type.is_static for param in function.params)
-    return [
-        _candidates(function, seed, *trial) for seed, trial in enumerate(_TRIALS[: 1 + is_open])
-    ]
+def trial_count(function: Function, has_state: bool) -> int:
+    """Open sizes and state each need a second run to show."""
+    return 2 if has_state or not all(param.type.is_static for param in function.params) else 1
 
 
-def _candidates(
-    function: Function, seed: int, batch: int, lengths: Sequence[int]
-) -> Iterator[Feeds]:
-    limits, random = _index_limits(function), np.random.default_rng(seed)
-    for sizes in example_sizes(function, lengths, batch):
+def seeded_feeds(function: Function, trial: int, given: Mapping[str, Array]) -> Iterator[Feeds]:
+    """Inputs that suit those `given`, to be offered until the source accepts some."""
+    limits, random = _index_limits(function), np.random.default_rng(trial)
+    batch, lengths = _TRIALS[trial]
+    axes = (
+        zip(p.shape, given[p.name].shape, strict=True) for p in function.params if p.name in given
+    )
+    pinned = {s: size for each in axes for dim, size in each if (s := symbol_of(dim))}
+    drawn = [param for param in function.params if param.name not in given]
+    for sizes in example_sizes(function, lengths, batch, pinned):
         for is_tame in (False, True):
-            yield {p.name: _draw(p, sizes, limits.get(p), is_tame, random) for p in function.params}
+            yield {p.name: _draw(p, sizes, limits.get(p), is_tame, random) for p in drawn}
 
 
 def _draw(

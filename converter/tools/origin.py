@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from tflconv.entries import Entry
 from tflconv.ir.function import Module
-from tflconv.sources import Source
 
 
 class Origin(NamedTuple):
-    source: Source
+    #: By signature.
+    entries: dict[str, Entry]
     files: list[Path]
     #: As imported: its inputs and outputs are laid out as the source's.
     module: Module

@@ -1,4 +1,4 @@
-"""LiteRT and ONNX Runtime, at arm's length in a child process."""
+"""LiteRT, ONNX Runtime and XLA, at arm's length in a child process."""
 
 import subprocess
 import sys
@@ -15,7 +15,9 @@ import numpy as np
 from tflconv.ir.types import Array
 from tflconv.tools.channel import Message, receive, send
 
-_PACKAGES = {"ai_edge_litert": "ai-edge-litert", "onnxruntime": "onnxruntime"}
+Feeds = dict[str, Array]
+
+_PACKAGES = {"ai_edge_litert": "ai-edge-litert", "onnxruntime": "onnxruntime", "jax": "jax"}
 
 
 class RunError(Exception):
@@ -53,8 +55,18 @@ class Runtime:
         contents = [] if path else [np.frombuffer(data, np.uint8)]
         self._ask({"load": "onnx", "path": path and str(path)}, contents)
 
+    def load_xla(self, text: memoryview, function: str) -> None:
+        require("jax")
+        self._ask({"load": "xla", "function": function}, [np.frombuffer(text, np.uint8)])
+
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+        """The outputs, in order. XLA takes the inputs in order too."""
         return self._ask({"names": list(feeds)}, list(feeds.values()))
+
+    def call(self, signature: str, feeds: Mapping[str, Array], outputs: Sequence[str]) -> Feeds:
+        """Run one signature of a file."""
+        request = {"names": list(feeds), "signature": signature, "outputs": list(outputs)}
+        return dict(zip(outputs, self._ask(request, list(feeds.values())), strict=True))
 
     def _ask(self, request: Message, arrays: Sequence[Array] = ()) -> list[Array]:
         assert self._process.stdin is not None

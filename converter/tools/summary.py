@@ -22,7 +22,7 @@ def summarize(
     signatures = {
         key: {
             "inputs": [_tensor(param.name, param) for param in function.params],
-            "outputs": list(map(_tensor, names, function.results)),
+            "outputs": [_tensor(k, x) for k, x in zip(names, function.results, strict=True) if k],
         }
         for key, (function, names) in module.signatures.items()
     }
@@ -31,6 +31,7 @@ def summarize(
     return {
         "signatures": signatures,
         "ops": dict(ops.most_common()),
+        "custom_ops": [c["custom_code"] for c in tables["operator_codes"] if c["custom_code"]],
         "bytes": size,
         "seconds": round(seconds, 3),
         "warnings": list(warnings),
@@ -70,6 +71,7 @@ def format_summary(summary: Summary) -> str:
     counts = [f"{count} {code}" for code, count in summary["ops"].items()]
     common = ", ".join(counts[:_SHOWN_OPS] + ["..."] * (len(counts) > _SHOWN_OPS))
     rows.append(("ops", f"{sum(summary['ops'].values())}" + f" ({common})" * bool(common)))
+    rows += [("custom", f"{code} (the app must register it)") for code in summary["custom_ops"]]
     rows.append(("size", format_bytes(summary["bytes"])))
     rows.append(("time", f"{summary['seconds']:.2f} s"))
     return "\n".join(f"{label:9} {printable(text)}" for label, text in rows)

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,33 +12,64 @@ from numpy.typing import NDArray
 from tflconv.tools.channel import receive, send
 
 Arrays = list[NDArray[Any]]
-Runner = Callable[[dict[str, NDArray[Any]]], Arrays]
+Feeds = dict[str, NDArray[Any]]
+Runner = Callable[[Feeds], Arrays]
 
 
-def litert(path: str, xnnpack: bool) -> Runner:
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+class LiteRT:
+    def __init__(self, path: str, xnnpack: bool) -> None:
+        from ai_edge_litert.interpreter import InterpreterWithCustomOps, OpResolverType
 
-    kernels = OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    interpreter = Interpreter(model_path=path, experimental_op_resolver_type=kernels)
+        registerers = []
+        with suppress(ImportError):  # not every platform's wheel has the kernels for caches
+            from ai_edge_litert.pywrap_genai_ops import GenAIOpsRegisterer
 
-    def read(slot: dict[str, Any]) -> NDArray[Any]:
-        if 0 in slot["shape"]:  # an empty tensor has no memory to read
-            return np.zeros(slot["shape"], slot["dtype"])
-        return np.asarray(interpreter.get_tensor(slot["index"]))
+            registerers.append(GenAIOpsRegisterer)
+        builtin = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        self._interpreter = InterpreterWithCustomOps(
+            custom_op_registerers=registerers,
+            model_path=path,
+            experimental_op_resolver_type=OpResolverType.AUTO if xnnpack else builtin,
+        )
 
-    def run(feeds: dict[str, NDArray[Any]]) -> Arrays:
-        slots = [(slot, feeds[slot["name"]]) for slot in interpreter.get_input_details()]
-        for slot, array in slots:
-            if tuple(slot["shape"]) != array.shape:
-                interpreter.resize_tensor_input(slot["index"], array.shape, strict=True)
-        interpreter.allocate_tensors()
-        for slot, array in slots:
+    def __call__(self, feeds: Feeds) -> Arrays:
+        """Run the first subgraph, as a file without signatures allows too."""
+        return self._run(0, self._interpreter.get_input_details(), feeds)
+
+    def call(self, signature: str, feeds: Feeds, outputs: list[str]) -> Arrays:
+        described = self._interpreter._get_full_signature_list()[signature]
+        subgraph = self._interpreter._interpreter.GetSubgraphIndexFromSignature(signature)
+        slots = [{"name": name, "index": index} for name, index in described["inputs"].items()]
+        return self._run(subgraph, slots, feeds, [described["outputs"][name] for name in outputs])
+
+    def _run(
+        self, subgraph: int, slots: list[Any], feeds: Feeds, outputs: list[int] | None = None
+    ) -> Arrays:
+        # The public runner of signatures fails on empty tensors, which have no memory.
+        core = self._interpreter._interpreter
+        arrays = {slot["index"]: feeds[slot["name"]] for slot in slots}
+        for index, array in arrays.items():
+            if tuple(core.TensorSize(index, subgraph)) != array.shape:
+                core.ResizeInputTensor(index, np.array(array.shape, np.int32), True, subgraph)
+        core.AllocateTensors(subgraph)
+        for index, array in arrays.items():
             if array.size:
-                interpreter.set_tensor(slot["index"], array)
-        interpreter.invoke()
-        return [read(slot) for slot in interpreter.get_output_details()]
+                core.SetTensor(index, array, subgraph)
+        core.Invoke(subgraph)
 
-    return run
+        def read(index: int) -> NDArray[Any]:
+            if 0 in (shape := core.TensorSize(index, subgraph)):
+                return np.zeros(shape, core.TensorType(index, subgraph))
+            return np.asarray(core.GetTensor(index, subgraph))
+
+        return [read(index) for index in (core.OutputIndices() if outputs is None else outputs)]
+
+
+def xla(function: str, text: NDArray[Any]) -> Runner:
+    from tflconv.tools.xla import xla_runner
+
+    run = xla_runner(text.tobytes().decode(errors="replace"), function)
+    return lambda feeds: run(list(feeds.values()))
 
 
 def onnx_runtime(path: str | None, data: NDArray[Any] | None = None) -> Runner:
@@ -66,9 +98,14 @@ def serve() -> None:
         try:
             match request:
                 case {"load": "litert", "path": path, "xnnpack": xnnpack}:
-                    runner, outputs = litert(path, xnnpack), []
+                    runner, outputs = LiteRT(path, xnnpack), []
                 case {"load": "onnx", "path": path}:
                     runner, outputs = onnx_runtime(path, *arrays), []
+                case {"load": "xla", "function": function}:
+                    runner, outputs = xla(function, *arrays), []
+                case {"signature": signature, "names": names, "outputs": wanted}:
+                    assert isinstance(runner, LiteRT)
+                    outputs = runner.call(signature, dict(zip(names, arrays, strict=True)), wanted)
                 case _:
                     assert runner is not None
                     outputs = runner(dict(zip(request["names"], arrays, strict=True)))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from tflconv.ir.constants import fold, scalar
 from tflconv.ir.diagnostics import Unsupported
 from tflconv.ir.dims import Dim, Dims, fresh, symbols_in
+from tflconv.ir.extensions import extensions
 from tflconv.ir.function import Function, Trace
 from tflconv.ir.node import Const, Param, Sizes, Types, Value, Values, bundle
 from tflconv.ir.ops.movement import Reshape
@@ -56,6 +57,7 @@ class Composite(Region):
     inputs: Values
     attributes: Attributes
     body: Function
+    version: int = 0
 
     def inlined(self) -> Value:
         results = self.body.inline([*self.inputs, *self.captures])
@@ -68,21 +70,25 @@ def composite(
     inputs: Sequence[Value],
     attributes: Attributes,
     decompose: Callable[..., Sequence[Value]],
+    version: int = 0,
 ) -> Values:
-    trace = Trace()
+    trace, wanted = Trace(), extensions()
+    wanted.seen[name] = None
+    stays = wanted.asks_for(name)
     # Constants go in as they are, since axes and shapes among them decide the body's types.
     params = [Param(x.type) for x in inputs]
     given = [
-        x if x.is_constant or x.known is not None else p
+        x if (x.is_constant or x.known is not None) and not (stays and x.dtype.is_float) else p
         for x, p in zip(inputs, params, strict=True)
     ]
     [body] = trace.close((params, decompose(*given)))
     types = _joined_types(body.results, body.results, body)
     pairs = zip(body.results, types, strict=True)
-    if any(x.is_constant or x.known is not None or x.type != t for x, t in pairs):
+    if not stays and any(x.is_constant or x.known is not None or x.type != t for x, t in pairs):
         # The op would hide contents or sizes that its users may need.
         return tuple(body.inline([*inputs, *trace.captures]))
-    return Composite(types, tuple(trace.captures), name, tuple(inputs), attributes, body).results
+    captures = tuple(trace.captures)
+    return Composite(types, captures, name, tuple(inputs), attributes, body, version).results
 
 
 def branch(

@@ -1,0 +1,70 @@
+"""What all commands share: flags, exit statuses, and how errors are shown."""
+
+import json
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+import tflconv
+from tflconv.ir.diagnostics import ConversionError, OptionError, Problem, printable
+
+
+class Status(IntEnum):
+    REFUSED = 1
+    USAGE = 2
+    CHECK_FAILED = 3
+    BUG = 70
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tflconv {tflconv.__version__}")
+        raise typer.Exit
+
+
+VersionFlag = Annotated[
+    bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def option(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(*name.split(), metavar=metavar, help=text, show_default=False)
+
+
+def flag(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
+
+
+@contextmanager
+def reporting(subject: Path | str, as_json: bool) -> Iterator[None]:
+    """Turns what goes wrong into a message and an exit status."""
+
+    def fail(status: Status, problems: list[Problem]) -> NoReturn:
+        for problem in problems:
+            print(f"error: {printable(str(subject))}: {problem}", file=sys.stderr)
+        if as_json:
+            print(json.dumps({"errors": [problem._asdict() for problem in problems]}))
+        raise typer.Exit(status)
+
+    try:
+        yield
+    except ConversionError as error:
+        fail(Status.USAGE if isinstance(error, OptionError) else Status.REFUSED, error.problems)
+    except (typer.Exit, BrokenPipeError):
+        raise
+    except MemoryError:
+        fail(Status.REFUSED, [Problem("", "", "memory ran out", "convert on a larger machine")])
+    except Exception as error:
+        if isinstance(error, tflconv.RunError):
+            cause, _, remedy = str(error).partition(": ")
+            fail(Status.USAGE, [Problem("", "", cause, remedy)])
+        print("\n".join(map(printable, traceback.format_exc().splitlines())), file=sys.stderr)
+        hint = "please report it, with the text above, your command and if you can the model"
+        fail(Status.BUG, [Problem("", "", f"this is a bug in tflconv {tflconv.__version__}", hint)])

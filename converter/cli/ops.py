@@ -1,0 +1,28 @@
+"""`tflconv ops`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tflconv.cli.common import JsonFlag, Status, reporting
+
+
+def ops_command(
+    model: Annotated[Path | None, typer.Argument(metavar="[MODEL]", readable=False)] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the supported ONNX ops and their limits, or what MODEL lacks."""
+    with reporting(model or Path("ops"), as_json):
+        from tflconv.tools import support
+
+        if model is None:
+            rows = support.op_table()
+            print(json.dumps({"ops": rows}) if as_json else support.format_op_table(rows))
+            return
+        problems = support.problems_of(model)
+        errors = [problem._asdict() for problem in problems]
+        print(json.dumps({"errors": errors}) if as_json else support.format_problems(problems))
+    if problems:
+        raise typer.Exit(Status.REFUSED)

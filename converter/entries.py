@@ -1,0 +1,98 @@
+"""The signatures of one file: from several sources, or from one source at several sizes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tflconv.ir.diagnostics import ConversionError, bad_option, suggestion
+from tflconv.ir.function import Module, Signature
+from tflconv.ir.inputs import DeclaredShape, InputSizes, input_sizes
+from tflconv.sources import Source
+
+#: By signature, a size for each of some dimensions, and a shape for each of some inputs.
+SignatureSizes = Mapping[str, Mapping[str, int | Sequence[int | None]]]
+
+
+class Entry(NamedTuple):
+    """Where a signature comes from: a source, and what the source's own module calls it."""
+
+    source: Source
+    name: str
+
+
+class Loaded(NamedTuple):
+    module: Module
+    entries: dict[str, Entry]
+    #: Every file that is read.
+    files: list[Path]
+
+
+def load_entries(
+    sources: Mapping[str, Source], sizes: InputSizes, signatures: SignatureSizes
+) -> Loaded:
+    """The key of a lone source is "". `sizes` apply wherever they name something."""
+    loader = _Loader(sources)
+    found: dict[str, tuple[Signature, Entry]] = {}
+    if signatures and len(sources) == 1 and not next(iter(sources.values())).is_stablehlo:
+        plain = dict.fromkeys(key or "main" for key in sources)  # it may not load without sizes
+    else:
+        found = loader.load(sizes, InputSizes({}, {}))
+        plain = dict.fromkeys(found)
+    derived: dict[str, dict[str, tuple[Signature, Entry]]] = {}
+    for word, given in signatures.items():
+        key, _, base = word.partition("=")
+        base = base or (key if len(plain) > 1 else next(iter(plain)))
+        if base not in plain:
+            cause = f"--signature: the model has no entry point named '{base}'"
+            raise bad_option(cause, f"{suggestion(base, plain)} For a new name, write NEW=OLD")
+        own = _own_sizes(given)
+        loaded = loader.load(sizes.overridden_by(own), own, base)
+        derived.setdefault(base, {})[key] = loaded.get(base) or next(iter(loaded.values()))
+    sizes.check_names(loader.inputs)
+    groups = (derived.get(base) or {base: found[base]} for base in plain)
+    found = {key: each for group in groups for key, each in group.items()}
+    if "" in found:
+        raise bad_option("a signature has no name", "write NAME=MODEL, or --signature NAME:...")
+    module = Module({key: signature for key, (signature, _) in found.items()})
+    return Loaded(module, {key: entry for key, (_, entry) in found.items()}, loader.files)
+
+
+def _own_sizes(given: Mapping[str, Any]) -> InputSizes:
+    shapes = {name: size for name, size in given.items() if isinstance(size, Sequence)}
+    return input_sizes(shapes, {name: size for name, size in given.items() if name not in shapes})
+
+
+class _Loader:
+    def __init__(self, sources: Mapping[str, Source]) -> None:
+        self._sources = sources
+        self._homes: dict[str, str] = {}
+        self.inputs: list[tuple[str, DeclaredShape]] = []
+        self.files: list[Path] = []
+
+    def load(
+        self, sizes: InputSizes, required: InputSizes, only: str = ""
+    ) -> dict[str, tuple[Signature, Entry]]:
+        """`required` must name what each source has. With `only`, just that signature's source."""
+        keys = [self._homes[only]] if only in self._homes else list(self._sources)
+        required = sizes if len(self._sources) == 1 else required
+
+        def check(inputs: Sequence[tuple[str, DeclaredShape]]) -> None:
+            self.inputs += inputs
+            required.check_names(inputs)
+
+        return dict(pair for key in keys for pair in self._load(key, sizes._replace(check=check)))
+
+    def _load(self, key: str, sizes: InputSizes) -> Iterator[tuple[str, tuple[Signature, Entry]]]:
+        source = self._sources[key]
+        try:
+            module, files = source.load(sizes)
+        except ConversionError as error:
+            if len(self._sources) == 1:
+                raise
+            problems = (p._replace(node=f"{key}: {p.node}".rstrip(": ")) for p in error.problems)
+            raise type(error)(problems) from None
+        self.files += files
+        for name, signature in module.signatures.items():
+            full = name if not key else key if len(module.signatures) == 1 else f"{key}.{name}"
+            self._homes[full] = key
+            yield full, (signature, Entry(source, name))

@@ -1,0 +1,132 @@
+"""Composites and custom calls."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tflconv.ir.build import dims_of
+from tflconv.ir.diagnostics import Unsupported, warn
+from tflconv.ir.dims import fresh
+from tflconv.ir.extensions import extensions
+from tflconv.ir.node import Value
+from tflconv.ir.ops.control import composite
+from tflconv.ir.ops.custom import custom_op
+from tflconv.ir.types import Attributes, Type
+from tflconv.stablehlo.registry import LOWERINGS, Body, lowers
+from tflconv.stablehlo.syntax import MlirType, TensorType, Uniform
+from tflconv.stablehlo.tensors import element_type, is_complex
+from tflconv.stablehlo.values import Item, leaves, shaped_like
+
+#: Calls that give back their operands, on one device.
+_ANNOTATIONS = {
+    *("Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape", "LayoutConstraint"),
+    *("annotate_device_placement", "MoveToHost", "MoveToDevice", "xla.sdy.FuncResultSharding"),
+}
+_ASSERTIONS = ("shape_assertion", "check.", "xla.sdy.ShardingGroup")
+#: How the targets start whose kernels are part of XLA or JAX, and so of no app.
+_XLA_TARGETS = (
+    *("lapack_", "blas_", "cu_", "cublas", "cudnn", "cusolver", "cusparse", "hip", "ducc_"),
+    *("dynamic_ducc_", "xla_", "xla.", "__xla", "__gpu$", "__cublas$", "__cudnn$", "__onednn$"),
+    *("tpu_", "mosaic_", "triton_", "mhlo.", "chlo.", "stablehlo.", "tf.", "cpu_csr_"),
+    *("Eigh", "Qr", "LuDecomposition", "ProductOfElementaryHouseholderReflectors", "ApproxTopK"),
+    *("TopK", "PartialReduce", "AllocateBuffer"),
+)
+
+
+@lowers("composite", on=object)
+def composite_op(
+    *operands: Item,
+    name: str,
+    decomposition: str,
+    function: Callable[[str], Body],
+    results: list[MlirType],
+    composite_attributes: dict[str, Any] | None = None,
+    version: int = 0,
+) -> Any:
+    attributes, wanted = composite_attributes or {}, extensions()
+    if (ruled := wanted.apply_rules(name, operands, attributes)) is not None:
+        return ruled
+    is_plain = all(isinstance(x, Value) for x in operands) and not wanted.asks_for(name)
+    if is_plain and name.startswith("chlo.") and (lowering := LOWERINGS.get((name, Value))):
+        return lowering(operands, attributes, _extras(results, function))
+    returned: list[Any] = []
+
+    def decompose(*tensors: Value) -> list[Value]:
+        returned[:] = function(decomposition)(*shaped_like(operands, iter(tensors)))
+        return leaves(returned)
+
+    tensors = composite(name, leaves(operands), Attributes(attributes), decompose, version)
+    return shaped_like(returned, iter(tensors))
+
+
+@lowers("custom_call", on=object)
+def custom_call(
+    *operands: Item,
+    call_target_name: str,
+    function: Callable[[str], Body],
+    results: list[MlirType],
+    backend_config: str | dict[str, Any] = "",
+    called_computations: tuple[str, ...] = (),
+    indices_of_shape_operands: tuple[int, ...] = (),
+    **attributes: Any,
+) -> Any:
+    target = str(call_target_name)
+    config = backend_config or attributes.get("mhlo.backend_config", "")
+    options = config if isinstance(config, dict) else str(config).encode(errors="surrogateescape")
+    data = [x for index, x in enumerate(operands) if index not in indices_of_shape_operands]
+    named = options if isinstance(options, dict) else {"backend_config": options} if options else {}
+    if (ruled := extensions().apply_rules(target, data, named)) is not None:
+        return ruled
+    key = f"custom_call.{target}"
+    if lowering := LOWERINGS.get((key, Value)) or LOWERINGS.get((key, object)):
+        extras = _extras(results, function)
+        extras |= {"called_computations": called_computations, "backend_config": config}
+        return lowering(data, {}, extras)
+    if target in _ANNOTATIONS:
+        return data
+    if not _tensor_types(results):
+        if not target.startswith(_ASSERTIONS):
+            warn(f"the call of '{target}' has no result, so it is left out")
+        return [[] for _ in results]
+    if target.startswith(_XLA_TARGETS) or called_computations:
+        raise Unsupported(
+            f"it calls '{target}', which only XLA has",
+            "compute this part with other ops or in the app, or give a rule for it with --plugin",
+        )
+    shapes = [operands[index] for index in indices_of_shape_operands]
+    declared = _tensor_types(results)
+    types = [_type(t, shapes[i] if i < len(shapes) else None) for i, t in enumerate(declared)]
+    if any(not isinstance(x, Value | list) for x in data):
+        raise _no_plain_tensor()
+    made = iter(custom_op(target, leaves(data), types, options).results)
+
+    def item(declared: MlirType) -> Any:
+        if isinstance(declared, TensorType):
+            return next(made)
+        return [item(part) for part in declared] if isinstance(declared, list) else []
+
+    return item(results)
+
+
+def _extras(results: list[MlirType], function: Callable[[str], Body]) -> dict[str, Any]:
+    return {"results": results, "function": function, "result": results[0] if results else None}
+
+
+def _tensor_types(types: Sequence[MlirType]) -> list[TensorType]:
+    parts = (_tensor_types(t) if isinstance(t, list) else [t] for t in types)
+    return [t for part in parts for t in part if isinstance(t, TensorType)]
+
+
+def _no_plain_tensor() -> Unsupported:
+    return Unsupported(
+        "a custom op's tensors must be of known rank, and neither complex nor quantized",
+        "pass plain tensors, or give a rule for the call with --plugin",
+    )
+
+
+def _type(declared: TensorType, shape: Item | None) -> Type:
+    element = declared.element
+    if declared.shape is None or isinstance(element, Uniform) or is_complex(element):
+        raise _no_plain_tensor()
+    given = dims_of(shape) if isinstance(shape, Value) else [fresh() for _ in declared.shape]
+    sizes = zip(declared.shape, given, strict=False)
+    return Type(element_type(element), tuple(late if n is None else n for n, late in sizes))

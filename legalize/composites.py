@@ -1,0 +1,160 @@
+"""What a composite becomes: what the user asks for, a builtin, a custom op, or its decomposition.
+
+A user's own rules come before all of these; the front ends apply them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tflconv.ir.build import cast, channels_first, channels_last
+from tflconv.ir.diagnostics import Unsupported, located, warn
+from tflconv.ir.extensions import extensions
+from tflconv.ir.function import Function, Module, rebuild, symbols_given_by
+from tflconv.ir.node import Param, Value
+from tflconv.ir.ops.control import Composite
+from tflconv.ir.ops.custom import KeptComposite, custom_op, plain_options
+from tflconv.ir.ops.elementwise import Gelu, HardSwish
+from tflconv.ir.ops.indexing import Gather
+from tflconv.ir.ops.reduction import Softmax
+from tflconv.ir.ops.windows import ResizeBilinear
+from tflconv.ir.rewrite import Rules, rewrite
+from tflconv.ir.types import f32, i32, i64
+
+_CACHE, _EXTERNAL_CACHE = "odml.update_kv_cache", "odml.update_external_kv_cache"
+_ATTENTION = "odml.scaled_dot_product_attention"
+
+_COMPOSITES = Rules()
+
+
+def legalize_composites(module: Module) -> Module:
+    """Leaves those to be inlined that turn out to have no kernel."""
+    functions = [signature.function for signature in module.signatures.values()]
+    if not any(isinstance(node, Composite) for f in functions for node in f.walk()):
+        return module
+    module = module.map(lambda function: rewrite(function, _COMPOSITES, once=True))
+    # All layers of all signatures share one buffer, whose shape the first to run decides.
+    layers = [_cache_updates(signature.function) for signature in module.signatures.values()]
+    layouts = {(len(ops), op.types[0]) for ops in layers for op in ops}
+    if len(layouts) == 1 and all(map(_own_their_caches, layers)):
+        return module.map(_with_cache_kernels)
+    return module
+
+
+@_COMPOSITES.rule
+def as_requested(op: Composite) -> Value | None:
+    wanted = extensions()
+    if op.name in wanted.kept:
+        if not op.inputs:
+            raise Unsupported("LiteRT runs no composite without inputs", "let it be inlined")
+        # Sizes are read off the body's own parameters, so that the op gains no operands.
+        body = op.body
+        given = {symbol for param in body.params for symbol in symbols_given_by(param)}
+        body = Function(body.params, body.results, body.sources, body.free_symbols - given)
+        options = plain_options(op.attributes)
+        return KeptComposite(op.types, op.captures, op.name, op.inputs, options, body, op.version)
+    if op.name not in wanted.custom or op.name in (_CACHE, _EXTERNAL_CACHE):
+        return None
+    if op.name == _ATTENTION:
+        raise Unsupported(
+            "LiteRT's custom attention kernel gives wrong results without XNNPACK",
+            f"use --keep-composite {_ATTENTION}, or let it be inlined",
+        )
+    return custom_op(op.name, op.inputs, op.types, op.attributes)
+
+
+# ---- Builtins ------------------------------------------------------------------------------
+
+
+def _gelu(op: Composite, x: Value, approximate: Any = False) -> Value:
+    return Gelu(x, approximate in (True, "tanh"))
+
+
+def _bilinear(
+    op: Composite, x: Value, size: Any, align_corners: bool, is_nchw_op: bool = True
+) -> Value:
+    sampling = "align_corners" if align_corners else "half_pixel"
+    if is_nchw_op:
+        return channels_first(ResizeBilinear(channels_last(x), op.shape[2:], sampling))
+    return ResizeBilinear(x, op.shape[1:3], sampling)
+
+
+#: Each takes the op, its inputs and its attributes.
+_BUILTINS: dict[str, Callable[..., Value]] = {
+    "aten.gelu.default": _gelu,
+    "tfl.gelu": _gelu,
+    "aten.hardswish.default": lambda op, x: HardSwish(x),
+    "odml.softmax": lambda op, x: Softmax(x),
+    "odml.embedding_lookup": lambda op, indices, table: Gather(table, indices, 0),
+    "odml.upsample_bilinear2d": _bilinear,
+}
+
+
+@_COMPOSITES.rule
+def as_builtin(op: Composite) -> Value | None:
+    """With operands, attributes or a result other than the known ones, the name proves nothing."""
+    if op.name not in _BUILTINS or not op.dtype.is_float:
+        return None
+    try:
+        result = _BUILTINS[op.name](op, *op.inputs, **op.attributes)
+    except (TypeError, ValueError, Unsupported):
+        return None
+    return result if result.types == op.types else None
+
+
+# ---- Caches of keys and values ---------------------------------------------------------------
+
+
+def _fits_cache_kernels(op: Composite) -> bool:
+    """Two caches, positions, and a slice for each cache; all float32 [1, steps, heads, width]."""
+    if extensions().portable or len(op.inputs) != 5:
+        return False
+    keys, values, positions, new_keys, new_values = op.inputs
+    return (
+        op.types == (keys.type, values.type) == (values.type, keys.type)
+        and keys.type.is_static
+        and keys.dtype is new_keys.dtype is new_values.dtype is f32
+        and (keys.rank, keys.shape[:1]) == (4, (1,))
+        and all(x.shape[:1] + x.shape[2:] == (1, *keys.shape[2:]) for x in (new_keys, new_values))
+        and (positions.rank, positions.dtype.is_integer) == (1, True)
+    )
+
+
+@_COMPOSITES.rule
+def as_external_cache(op: Composite) -> Value | None:
+    if op.name != _EXTERNAL_CACHE or not _fits_cache_kernels(op):
+        return None
+    keys, values, positions, *slices = op.inputs
+    inputs = [keys, values, cast(positions, i32), *slices]
+    return custom_op(op.name, inputs, op.types, op.attributes)
+
+
+@_COMPOSITES.rule
+def as_decomposition(op: Composite) -> Value | None:
+    return None if op.name == _CACHE and _fits_cache_kernels(op) else op.inlined()
+
+
+def _cache_updates(function: Function) -> list[Composite]:
+    return [node for node in function.nodes if isinstance(node, Composite)]
+
+
+def _own_their_caches(updates: list[Composite]) -> bool:
+    """The kernel ignores its cache operands, so nothing in the graph may have written to them."""
+    caches = [x for op in updates for x in op.inputs[:2] if not x.is_constant]
+    return all(isinstance(x, Param) for x in caches) and len(set(caches)) == len(caches)
+
+
+def _with_cache_kernels(function: Function) -> Function:
+    layers = {op: index for index, op in enumerate(_cache_updates(function))}
+    new: dict[Value, Value] = {}
+    for node in function.nodes:
+        new[node] = op = rebuild(node, [new[x] for x in node.operands])
+        if isinstance(op, Composite) and isinstance(node, Composite):
+            cache, _, positions, *slices = op.inputs
+            options = {"kv_cache_max": cache.shape[1], "num_layers": len(layers)}
+            options = op.attributes | options | {"layer_index": layers[node]}
+            with located(op.location):
+                new[node] = custom_op(op.name, [cast(positions, i64), *slices], op.types, options)
+                warn(f"{_CACHE} keeps its caches in the runtime, and ignores those passed in")
+    return function.derive(new.__getitem__)
