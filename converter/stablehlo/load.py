@@ -12,16 +12,29 @@ from tflconv.stablehlo import interface
 from tflconv.stablehlo.importer import Blocked, Importer
 from tflconv.stablehlo.parser import parse
 from tflconv.stablehlo.places import Locator
-from tflconv.stablehlo.syntax import Func, MlirType, Program, TensorType, Uniform
+from tflconv.stablehlo.syntax import Block, Func, MlirType, Program, TensorType, Uniform
 from tflconv.stablehlo.tensors import element_type, is_complex
 from tflconv.stablehlo.values import Complex, Item, Quantized, leaves
+
+
+def _called_computations(block: Block) -> Iterator[str]:
+    for op in block.ops:
+        if isinstance(names := op.attributes.get("called_computations"), tuple):
+            yield from map(str, names)
+        for region in op.regions:
+            yield from _called_computations(region)
 
 
 def load_stablehlo(text: memoryview, sizes: InputSizes) -> Module:
     program = parse(text)
     locator = Locator(text, program.places)
+    # JAX leaves the bodies of custom calls public.
+    blocks = [f.body for f in program.functions.values() if f.body]
+    bodies = {name for block in blocks for name in _called_computations(block)}
     entries = [
-        _Entry(program, f, locator) for f in program.functions.values() if f.is_public and f.body
+        _Entry(program, f, locator)
+        for f in program.functions.values()
+        if f.is_public and f.body and f.name not in bodies
     ]
     if not entries:
         raise refusal("the module has no public function", "export a function, such as @main")
