@@ -192,7 +192,9 @@ def reshape_and_back(op: Reshape) -> Value | None:
     inner = op.x
     if not isinstance(inner, Elementwise) or not used_once(inner):
         return None
-    sources = {x: x.x for x in inner.aligned if isinstance(x, Reshape) and x.shape == inner.shape}
+    sources: dict[Value, Value] = {
+        x: x.x for x in inner.aligned if isinstance(x, Reshape) and x.shape == inner.shape
+    }
     if not sources or any(x not in sources or sources[x].shape != op.shape for x in inner.aligned):
         return None
     return inner.with_operands(sources.get(x, x) for x in inner.operands)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -96,7 +96,7 @@ def _only_chooses(body: Body, dtypes: Sequence[DType]) -> bool:
     return True
 
 
-def _gives(body: Body, arguments: Sequence[Value], wanted: Sequence[np.ndarray]) -> bool:
+def _gives(body: Body, arguments: Sequence[Value], wanted: Sequence[Any]) -> bool:
     found = [constant(x) for x in body(*arguments)]
     return len(found) == len(wanted) and all(
         x is not None and (x == y).all() for x, y in zip(found, wanted, strict=True)

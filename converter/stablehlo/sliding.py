@@ -25,7 +25,7 @@ class Slide(NamedTuple):
     def extent(self) -> Dim:
         return (self.width - 1) * self.dilation + 1
 
-    def count(self, size: Dim) -> Dim:
+    def windows_in(self, size: Dim) -> Dim:
         """How many windows fit."""
         spread = dim_max((size - 1) * self.spacing + 1, 0) if self.spacing > 1 else size
         count = (spread + self.before + self.after - self.extent) // self.stride + 1
@@ -60,7 +60,7 @@ def fixed(dims: Dims, what: str) -> Ints:
 def counts_of(shape: Dims, slides: Sequence[Slide]) -> Dims:
     if len(shape) != len(slides):
         raise Invalid(f"its window has {len(slides)} axes, but its input {len(shape)}")
-    return tuple(slide.count(size) for slide, size in zip(slides, shape, strict=True))
+    return tuple(slide.windows_in(size) for slide, size in zip(slides, shape, strict=True))
 
 
 def spread_out(x: Value, slides: Sequence[Slide], fill: Operand) -> tuple[Value, list[Slide]]:
@@ -94,5 +94,5 @@ def offsets(slides: Sequence[Slide], index: Dim) -> Dims:
 def tap(x: Value, slides: Sequence[Slide], index: Dim) -> Value:
     """What element number `index` of each window sees of `x`, which is spread out already."""
     for axis, (slide, start) in enumerate(zip(slides, offsets(slides, index), strict=True)):
-        x = narrow(x, axis, start, slide.count(x.shape[axis]), slide.stride)
+        x = narrow(x, axis, start, slide.windows_in(x.shape[axis]), slide.stride)
     return x

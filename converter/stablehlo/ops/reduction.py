@@ -36,7 +36,7 @@ from tflconv.stablehlo.bodies import arg_extreme, combiner, monoid, prefers_nan,
 from tflconv.stablehlo.registry import Body, lowers
 from tflconv.stablehlo.values import Complex, Item, leaves, map_leaves, shaped_like
 
-REDUCERS: dict[str | None, type[Reduce]] = {
+REDUCERS: dict[str, type[Reduce]] = {
     "add": Sum,
     "mul": Prod,
     "max": ReduceMax,
@@ -128,8 +128,9 @@ def reduction(*operands: Item, dimensions: Axes, regions: list[Body]) -> list[An
     inputs, initial = halves(operands, regions)
     body, first = regions[0], leaves(inputs)[0]
     axes = tuple(sorted(normal_axes(dimensions, first.rank)))
+    name = combiner(body, first.dtype) if inputs == [first] else None
     match inputs:
-        case [Value() as x] if (name := combiner(body, x.dtype)) in REDUCERS and name:
+        case [Value() as x] if name in REDUCERS:
             return [with_initial(reduce(REDUCERS[name], x, axes, False), name, initial[0])]
         case [Value() as x] if name == "xor" and x.dtype is boolean:
             return [cast(total(cast(x, i32), axes, False) % 2, boolean) ^ initial[0]]
