@@ -1,7 +1,8 @@
 """How a constant's elements and a tensor's quantization are laid out in the file."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 
 import numpy as np
 
@@ -26,17 +27,31 @@ def blob_of(value: Const) -> tuple[object, Blob]:
 
 def quantization_table(quantization: Quantization, tensor_of: Callable[[Const], int]) -> Table:
     """`tensor_of` adds a constant to the subgraph, for parameters that are tensors themselves."""
-    scales, zero_points, axis = quantization
+    scales, zero_points, axis, blocks = quantization
+    if blocks:
+        fields = {"scales": tensor_of(blocks.scales), "zero_points": -1, "block_size": blocks.size}
+        return {"details": ("BlockwiseQuantization", fields)}
     return {"scale": scales, "zero_point": zero_points, "quantized_dimension": axis}
 
 
 def _stored(array: Array, stored: Type) -> Array:
     array = np.ascontiguousarray(array)
+    if stored.dtype.bits < 8:
+        return _packed(array, stored.dtype.bits)
     return (array.view(np.uint32) >> 16).astype(np.uint16) if stored.dtype is bf16 else array
 
 
+def _packed(array: Array, bits: int) -> Array:
+    """Several elements to a byte, the first in its lowest bits. Rows are not padded."""
+    count = 8 // bits
+    codes = np.pad(array.ravel().view(np.uint8) & 2**bits - 1, (0, -array.size % count))
+    return reduce(or_, (codes[place::count] << place * bits for place in range(count)))
+
+
 def _chunks(value: Const) -> Iterator[memoryview]:
-    for piece in _pieces(evaluate(value)):
+    array = evaluate(value)
+    # A piece of packed elements must end with a byte, as each of a flat array's does.
+    for piece in _pieces(array.ravel() if value.dtype.bits < 8 else array):
         yield _stored(piece, value.type).reshape(-1).view(np.uint8).data
 
 

@@ -1,27 +1,29 @@
-"""Kernels for values on an 8-bit grid."""
+"""Kernels for values on a grid of 8 bits or fewer."""
 
 from __future__ import annotations
 
 from tflconv.ir.node import Const, Value
-from tflconv.ir.ops.quantized import Snap, Weights
-from tflconv.ir.types import Array, Quantization, Type, f32, i8
+from tflconv.ir.ops.quantized import DynamicDense, Snap, Weights
+from tflconv.ir.types import Array, DType, Quantization, Type, f32, i8, integer_type
 from tflconv.legalize.builtin import builtin
-from tflconv.legalize.select import selects
+from tflconv.legalize.select import emit, selects
 
 
 class _Annotated(Value):
     x: Value
     quantization: Quantization
+    element: DType
 
     def infer(self) -> Type:
-        return self.x.type._replace(quantization=self.quantization)
+        return Type(self.element, self.x.shape, self.quantization)
 
     def evaluate(self, x: Array) -> Array:
         return x
 
 
-def stored_as(integers: Value, quantization: Quantization) -> Const:
-    return Const(_Annotated(integers, quantization))
+def stored_as(integers: Value, quantization: Quantization, bits: int | None = None) -> Const:
+    element = integer_type("i", bits) if bits else integers.dtype
+    return Const(_Annotated(integers, quantization, element))
 
 
 def dequantized(x: Value) -> Value:
@@ -36,4 +38,11 @@ def snap(op: Snap) -> Value:
 
 @selects("RESHAPE")  # for its limits: any rank, and the stored dtype as it is
 def weights(op: Weights) -> Value:
-    return dequantized(stored_as(op.stored, op.quantization))
+    return dequantized(stored_as(op.stored, op.quantization, op.bits))
+
+
+@selects("FULLY_CONNECTED")
+def dynamic_dense(op: DynamicDense) -> Value:
+    [stored] = op.weights.operands
+    options = {"keep_num_dims": op.rank != 2, "asymmetric_quantize_inputs": True}
+    return emit(op, op.x, stored, op.bias, **options)

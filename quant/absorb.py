@@ -1,8 +1,11 @@
-"""Absorb DEQUANTIZE, a float kernel and QUANTIZE into one int8 kernel."""
+"""Absorb DEQUANTIZE, a float kernel and QUANTIZE into one int8 kernel, as `constraints` allows."""
+
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tflconv.ir.constants import const, evaluate, scalar
+from tflconv.ir.constants import const, evaluate
 from tflconv.ir.dims import static
 from tflconv.ir.function import Function
 from tflconv.ir.node import Const, Value
@@ -11,127 +14,155 @@ from tflconv.ir.rewrite import Rules, rewrite, used_once
 from tflconv.ir.types import Quantization, Type, f32, i8, i32
 from tflconv.legalize.builtin import Builtin, builtin
 from tflconv.legalize.select_quantized import dequantized, stored_as
+from tflconv.quant.constraints import CONSTRAINTS, Constraint
+from tflconv.quant.grids import (
+    data_integers,
+    exactly_quantized,
+    grid_of,
+    integers_of,
+    requantized,
+    rounded_onto,
+    step_of,
+)
 
-#: The axis of the weights that may have a scale for each channel.
-_LAYERS = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0}
-#: Kernels that rescale: how many operands are data, and XNNPACK's range of input / output scales.
-#: MEAN stays float: the built-in int8 kernel can be biased by most of a step.
-_RESCALING = {"ADD": (2, 2**-10, 2**8), "SUB": (2, 2**-10, 2**8)}
-#: These pick elements of their first operand, so quantization passes through them either way.
-_SAME_SCALE = {"RESHAPE", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "PAD", "MAX_POOL_2D"}
+Table = Mapping[str, Constraint]
 
-_ABSORB, _EXACT = Rules(), Rules()
+#: The kernels that may stand for a source's own quantized ops.
+_FAITHFUL = {code: needs for code, needs in CONSTRAINTS.items() if needs.is_faithful}
+#: How many ops that pick elements may stand between a kernel and its QUANTIZE.
+_MAX_PICKS = 16
+#: A fixed grid this much coarser than the one asked for still gives results within a step.
+_MAX_COARSENESS = 1.5
 
 
-def absorb_quantization(function: Function) -> Function:
+def absorb_quantization(function: Function, table: Table = _FAITHFUL) -> Function:
+    """Only the kernels of `table` become int8."""
     if not any(node.type.quantization for node in function.nodes):
         return function
-    return rewrite(rewrite(function, _ABSORB), _EXACT, once=True)
+
+    def absorb(op: Builtin) -> Value | None:
+        if op.code == "QUANTIZE":
+            is_real = op.operands[0].dtype is f32
+            return _computed_on(op.operands[0], grid_of(op), table) if is_real else None
+        needs = table.get(op.code)
+        return _dequantized_later(op, needs) if needs and needs.output == "picked" else None
+
+    return rewrite(rewrite(function, Rules(absorb)), Rules(_unabsorbed_pair), once=True)
 
 
-def _grid(x: Value) -> Quantization:
-    assert x.type.quantization
-    return x.type.quantization
-
-
-def _integers(x: Value) -> Value | None:
-    """The quantized tensor that `x` is the real value of."""
-    is_real = isinstance(x, Builtin) and x.code == "DEQUANTIZE"
-    return x.operands[0] if is_real and x.operands[0].dtype is i8 else None
-
-
-def _data(x: Value) -> Value | None:
-    stored = _integers(x)
-    return stored if stored and len(_grid(stored).scales) == 1 else None
-
-
-def _on(op: Builtin, grid: Quantization, *first: Value) -> Value:
-    inputs = (*first, *op.inputs[len(first) :])
+def _on(
+    op: Builtin, grid: Quantization, indices: Sequence[int], operands: Sequence[Value | None]
+) -> Value | None:
+    """`op` in int8 with these operands at these places, unless one of them is missing."""
+    if not all(operands):
+        return None
+    changed = dict(zip(indices, operands, strict=True))
+    inputs = tuple(changed.get(index, x) for index, x in enumerate(op.inputs))
     return op.replace(inputs=inputs, declared=(Type(i8, op.shape, grid),))
 
 
-def _only_picks(op: Builtin) -> bool:
-    return op.code in _SAME_SCALE and "fused_activation_function" not in op.options
-
-
-@_ABSORB.rule
-def dequantize_later(op: Builtin) -> Value | None:
-    if not _only_picks(op) or not (x := _integers(op.operands[0])):
+def _dequantized_later(op: Builtin, needs: Constraint) -> Value | None:
+    data = [integers_of(x) for x in needs.data_of(op)]
+    grids = {x and grid_of(x) for x in data}
+    grid = grids.pop()
+    if grids or not grid or "fused_activation_function" in op.options or op.rank > needs.max_rank:
         return None
-    grid = _grid(x)
-    if not isinstance(x, Const):
-        return dequantized(_on(op, grid, x))
-    if op.code != "TRANSPOSE":
+    if isinstance(data[0], Const) and op.code == "TRANSPOSE":
+        perm = tuple(evaluate(op.operands[1]).tolist())
+        axis = perm.index(grid.axis) if len(grid.scales) > 1 else 0
+        return dequantized(stored_as(Transpose(data[0], perm), grid._replace(axis=axis)))
+    # Weights are widened once, at load, but a lookup table only in the rows that are read.
+    if len(grid.scales) > 1 or (isinstance(data[0], Const) and op.code != "GATHER"):
         return None
-    perm = tuple(evaluate(op.operands[1]).tolist())
-    axis = perm.index(grid.axis) if len(grid.scales) > 1 else 0
-    return dequantized(stored_as(Transpose(x, perm), grid._replace(axis=axis)))
+    moved = _on(op, grid, needs.data_indices(op), data)
+    return moved and dequantized(moved)
 
 
-@_ABSORB.rule
-def quantize_earlier(op: Builtin) -> Value | None:
-    return _computed_on(op.operands[0], _grid(op)) if op.code == "QUANTIZE" else None
-
-
-def _computed_on(op: Value, grid: Quantization) -> Value | None:
+def _computed_on(op: Value, grid: Quantization, table: Table, picks: int = 0) -> Value | None:
     """`op` as int8 kernels whose result is on `grid`, if there are such."""
-    if (x := _data(op)) and _grid(x) == grid:
-        return x
-    if not isinstance(op, Builtin):
+    if x := data_integers(op):
+        return x if grid_of(x) == grid else None
+    if not isinstance(op, Builtin) or not (needs := table.get(op.code)) or op.rank > needs.max_rank:
         return None
-    if _only_picks(op):
-        x = _computed_on(op.operands[0], grid)
-        return x and _on(op, grid, x)
-    if op.code == "PADV2" and (fill := scalar(op.operands[2])) is not None and not np.isnan(fill):
-        level = np.clip(np.rint(fill / grid.scales[0]) + grid.zero_points[0], -128, 127)
-        x = _computed_on(op.operands[0], grid)
-        return x and _on(op, grid, x, op.operands[1], stored_as(const(level, i8), grid))
-    if op.code in _LAYERS:
-        return _layer(op, grid)
-    if op.code not in _RESCALING:
+    indices, real = needs.data_indices(op), needs.data_of(op)
+    if needs.output == "picked":
+        if picks == _MAX_PICKS or (picks and not used_once(op)):
+            return None
+        return _on(op, grid, indices, [_picked_from(x, grid, table, picks + 1) for x in real])
+    if not any(map(data_integers, real)):
         return None
-    count, low, high = _RESCALING[op.code]
-    data = [x for x in map(_data, op.operands[:count]) if x]
-    fits = all(low <= _grid(x).scales[0] / grid.scales[0] < high for x in data)
-    return _on(op, grid, *data) if len(data) == count and fits and op.rank <= 4 else None
+    data = [y for x in real if (y := data_integers(x) or exactly_quantized(x))]
+    if len(data) < len(real):
+        return None
+    if isinstance(fixed := needs.output, Quantization):
+        is_fine = fixed.scales[0] <= _MAX_COARSENESS * grid.scales[0]
+        result = _on(op, fixed, indices, data)
+        return requantized(result, grid) if result and is_fine else None
+    if needs.output == "same":
+        return _on(op, grid, indices, data) if grid_of(data[0]) == grid else None
+    if needs.weights is not None:
+        return _layer(op, needs, data[0], grid)
+    return _on(op, grid, indices, data) if _ratios_fit(op, needs, data, grid) else None
 
 
-def _layer(op: Builtin, grid: Quantization) -> Value | None:
-    x, weights, bias = _data(op.operands[0]), _integers(op.operands[1]), op.inputs[2]
-    if not x or not isinstance(weights, Const) or (bias and not isinstance(bias, Const)):
+def _picked_from(x: Value, grid: Quantization, table: Table, picks: int) -> Value | None:
+    if isinstance(x, Const):
+        return rounded_onto(evaluate(x), grid)
+    stored = data_integers(x)
+    return requantized(stored, grid) if stored else _computed_on(x, grid, table, picks)
+
+
+def _ratios_fit(op: Builtin, needs: Constraint, data: list[Value], grid: Quantization) -> bool:
+    steps = [step_of(x) for x in data]
+    if op.code == "PRELU":  # each side of zero has its own multiplier, and the slopes' is small
+        steps.pop()
+    steps = [math.prod(steps)] if needs.multiplies else steps
+    if "alpha" in op.options:
+        steps.append(steps[0] * abs(op.options["alpha"]))
+    low, high = needs.ratios
+    return all(low <= step / grid.scales[0] < high for step in steps)
+
+
+def _layer(op: Builtin, needs: Constraint, x: Value, grid: Quantization) -> Value | None:
+    assert needs.weights is not None and needs.bias is not None
+    weights = integers_of(op.inputs[needs.weights])
+    bias = op.inputs[needs.bias] if needs.bias < len(op.inputs) else None
+    if not isinstance(weights, Const) or (bias and not isinstance(bias, Const)):
         return None
-    scales, zero_points, axis = _grid(weights)
-    if any(zero_points) or (len(scales) > 1 and axis != _LAYERS[op.code]):
+    scales, zero_points, axis, _ = grid_of(weights)
+    if any(zero_points) or (len(scales) > 1 and axis != needs.channel_axis):
         return None
-    step, real_bias = _grid(x).scales[0], evaluate(bias).astype(np.float64) if bias else np.zeros(1)
+    step, real_bias = step_of(x), evaluate(bias).astype(np.float64) if bias else np.zeros(1)
+    low, high = needs.ratios
     # Nearly dead channels have scales too small for XNNPACK, or for their bias to fit int32.
-    least = np.maximum(2**-31 * grid.scales[0], abs(real_bias) / 2**30) / step
+    least = np.maximum(low * grid.scales[0], abs(real_bias) / 2**30) / step
     wider = np.maximum(scales, least if len(scales) > 1 else least.max()).astype(np.float32)
     products = np.float32(step) * wider
     ratios, widened = products / grid.scales[0], wider > np.array(scales, np.float32)
     terms = static([weights.type.size // op.shape[-1]])[0]
     # At worst, each term is off by half a step of its weight times the whole range of the input.
-    if not (ratios < 256).all() or (ratios[widened] * 128 * terms > 0.25).any():
+    if not (ratios < high).all() or (ratios[widened] * 128 * terms > 0.25).any():
         return None
     if widened.any():
         factors = (scales / wider).reshape([-1 if a == axis else 1 for a in range(weights.rank)])
         coarser = const(np.rint(evaluate(weights) * factors), i8)
         weights = stored_as(coarser, Quantization(tuple(wider.tolist()), zero_points, axis))
-    if bias is None:
-        return _on(op, grid, x, weights)
-    bias_grid = Quantization(tuple(products.tolist()), zero_points)
-    return _on(
-        op, grid, x, weights, stored_as(const(np.rint(real_bias / products), i32), bias_grid)
-    )
+    indices, operands = [*needs.data_indices(op), needs.weights], [x, weights]
+    if bias:
+        bias_grid = Quantization(tuple(products.tolist()), zero_points)
+        indices.append(needs.bias)
+        operands.append(stored_as(const(np.rint(real_bias / products), i32), bias_grid))
+    return _on(op, grid, indices, operands)
 
 
-@_EXACT.rule
-def unabsorbed_pair(op: Builtin) -> Value | None:
+def _unabsorbed_pair(op: Builtin) -> Value | None:
     """QUANTIZE rounds ties either way, so a pair that feeds no int8 kernel is spelled out."""
-    x = _data(op)
+    x = data_integers(op)
     if not (isinstance(x, Builtin) and x.code == "QUANTIZE" and used_once(x)):
         return None
-    (scale,), (zero,), _ = _grid(x)
+    if x.operands[0].dtype is not f32:
+        return None
+    scale, zero = step_of(x), grid_of(x).zero_points[0]
     y = builtin("ROUND", [builtin("DIV", [x.operands[0], const(scale, f32)], op.type)], op.type)
     for code, number in (("MAXIMUM", -128 - zero), ("MINIMUM", 127 - zero), ("MUL", scale)):
         y = builtin(code, [y, const(number, f32)], op.type)

@@ -1,6 +1,7 @@
 """Quantized ONNX models."""
 
 import numpy as np
+import pytest
 
 from tests.support import convert_and_compare, normal
 from tflconv.tools.compare import compare
@@ -58,3 +59,38 @@ def test_check_tells_rounding_noise_from_wrong_results():
     assert compare("y", want * 1.02, want, quantized=True).passed
     assert not compare("y", want * 1.02, want).passed
     assert not compare("y", want * 1.5, want, quantized=True).passed
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "QLinearSoftmax<axis=1, opset=13>(q, s, z, unit, low)",
+        "QLinearSoftmax<axis=2, opset=11>(q, s, z, unit, low)",
+        "QLinearAveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(q, s, z, t, z)",
+        "QLinearAveragePool<kernel_shape=[2,2], strides=[2,2], channels_last=1>(q, s, z, s, z)",
+        "QLinearWhere(mask, q, s, z, q, t, z, s, z)",
+    ],
+)
+def test_qlinear_ops(node):
+    convert_and_compare(
+        f"(float[2,4,6,6] x) => (y) {{ q = QuantizeLinear(x, s, z) y = com.microsoft.{node} }}",
+        atol=1,
+        s=np.float32(0.03),
+        t=np.float32(0.017),
+        unit=np.float32(1 / 256),
+        z=np.uint8(120),
+        low=np.uint8(0),
+        mask=normal(6, 6) > 0,
+    )
+
+
+def test_quantized_attention():
+    convert_and_compare(
+        """(float[2,5,8] x, int32[2] ends) => (y) { q, s, z = DynamicQuantizeLinear(x)
+            y = com.microsoft.QAttention<num_heads=2>(q, w, b, s, ws, ends, z, wz) }""",
+        inputs={"ends": [5, 3]},
+        w=(normal(8, 24) * 15).astype(np.int8),
+        b=normal(24),
+        ws=abs(normal(24)) / 50,
+        wz=np.zeros(24, np.int8),
+    )

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tflconv.ir.dims import Dim, Dims, is_static, product
 from tflconv.ir.formats import FloatFormat
+
+if TYPE_CHECKING:
+    from tflconv.ir.node import Const
 
 Array: TypeAlias = NDArray[Any]
 
@@ -117,14 +120,25 @@ def to_codes(array: Array, dtype: DType) -> Array:
     return np.asarray(codes & (2**dtype.bits - 1)) if dtype.is_narrow else codes
 
 
+class Blocks(NamedTuple):
+    """A float16 scale for each `size` elements of a matrix's rows."""
+
+    scales: Const
+    size: int
+
+
 class Quantization(NamedTuple):
     """real = scale * (stored - zero point), for the whole tensor or for each index of `axis`."""
 
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int = 0
+    #: Scales that take the place of `scales`. Their zero point is 0.
+    blocks: Blocks | None = None
 
     def __repr__(self) -> str:
+        if self.blocks:
+            return f"<blocks of {self.blocks.size}>"
         if len(self.scales) > 1:
             return f"<{len(self.scales)} scales on axis {self.axis}>"
         return f"<{self.scales[0]:.6g}, {self.zero_points[0]}>"

@@ -1,11 +1,12 @@
-"""Float values that are known to lie on an 8-bit grid."""
+"""Float values that are known to lie on a grid of 8 bits or fewer."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from tflconv.ir.node import Value
-from tflconv.ir.ops.axiswise import AxisWise
+from tflconv.ir.ops.axiswise import AxisWise, OnLastAxis
+from tflconv.ir.ops.linear import Linear
 from tflconv.ir.types import Array, Quantization, Type, f32
 
 
@@ -26,11 +27,50 @@ class Snap(AxisWise):
 
 
 class Weights(Value):
-    """The real values of an int8 constant, which stays int8 in the file."""
+    """The real values of an int8 constant, which takes `bits` for each in the file."""
 
     stored: Value
     quantization: Quantization
+    bits: int = 8
     foldable = False
 
     def infer(self) -> Type:
         return Type(f32, self.stored.shape)
+
+
+class DynamicDense(Linear, OnLastAxis):
+    """`x @ weights.T + bias` for symmetric `Weights`, with each row of `x` rounded to 8 bits."""
+
+    foldable = False
+
+    def infer(self) -> Type:
+        return self._result(self.x.shape[:-1], self.weights.shape[1])
+
+
+class Noted(Value):
+    """`exact`, with a note of how it came about, for the first pass to read and drop."""
+
+    exact: Value
+
+    def infer(self) -> Type:
+        return self.exact.type
+
+    def evaluate(self, exact: Array, *_: Array) -> Array:
+        return exact
+
+
+class Dynamic(Noted):
+    """`x`, quantized on the grid that spans its own range."""
+
+    x: Value
+    step: Value
+    zero: Value
+
+
+class DynamicProduct(Noted):
+    """The integer product of a `Dynamic` of `x`, and `weights` less their zero point."""
+
+    x: Value
+    step: Value
+    weights: Value
+    zero: Value

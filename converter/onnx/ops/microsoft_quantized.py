@@ -1,0 +1,93 @@
+"""More of ONNX Runtime's quantized ops: pools, softmax, and layers that quantize at run time."""
+
+from typing import Any
+
+from tflconv.ir import build
+from tflconv.ir.build import cast, where
+from tflconv.ir.node import Value
+from tflconv.ir.types import f32
+from tflconv.onnx.ops.activations import softmax
+from tflconv.onnx.ops.microsoft_attention import MICROSOFT, projected_attention
+from tflconv.onnx.ops.pooling import average_pool
+from tflconv.onnx.ops.quantized import (
+    between_grids,
+    dynamic_quantize,
+    integer_product,
+    real_of,
+    stored_like,
+)
+from tflconv.onnx.registry import lowers
+
+
+@lowers("QLinearSoftmax", domain=MICROSOFT)
+def quantized_softmax(x: Value, *grids: Value, axis: int = -1, **attributes: int) -> Value:
+    opset = attributes.get("opset", 13)  # an attribute here, which a keyword would not catch
+    return between_grids(lambda real: softmax(real, axis=axis, opset=opset), x, *grids)
+
+
+@lowers("QLinearAveragePool", domain=MICROSOFT)
+def quantized_pool(x: Value, *grids: Value, channels_last: int = 0, **options: Any) -> Value:
+    def pool(real: Value) -> Value:
+        if channels_last:
+            return build.channels_last(average_pool(build.channels_first(real), **options))
+        return average_pool(real, **options)
+
+    return between_grids(pool, x, *grids)
+
+
+@lowers("QLinearWhere", domain=MICROSOFT)
+def quantized_where(
+    condition: Value,
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    scale: Value,
+    zero: Value,
+) -> Value:
+    y = where(condition, real_of(a, a_scale, a_zero), real_of(b, b_scale, b_zero))
+    return stored_like(y, scale, zero, a)
+
+
+@lowers("MatMulIntegerToFloat", domain=MICROSOFT, limits="the inner size must be fixed")
+def scaled_integer_product(
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Value | None = None,
+    b_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    sums = cast(integer_product(a, b, a_zero, b_zero), f32)
+    y = cast(sums * (cast(a_scale, f32) * cast(b_scale, f32)), a_scale.dtype)
+    return y + bias if bias else y
+
+
+@lowers("DynamicQuantizeMatMul", domain=MICROSOFT, limits="the inner size must be fixed")
+def dynamic_product(
+    a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
+) -> Value:
+    stored, scale, zero = dynamic_quantize(a)
+    return scaled_integer_product(stored, b, scale, b_scale, zero, b_zero, bias)
+
+
+@lowers("QAttention", domain=MICROSOFT, limits="no shared cache buffer")
+def quantized_attention(
+    x: Value,
+    weights: Value,
+    bias: Value,
+    x_scale: Value,
+    scale: Value,
+    mask: Value | None = None,
+    x_zero: Value | None = None,
+    zero: Value | None = None,
+    past: Value | None = None,
+    *,
+    outputs: int,
+    **options: Any,
+) -> list[Value]:
+    real = real_of(x, x_scale, x_zero), real_of(weights, scale, zero)
+    return projected_attention(*real, bias, mask, past, outputs=outputs, **options)

@@ -1,0 +1,66 @@
+"""Layers that the source quantizes at run time, as LiteRT's kernel that does the same."""
+
+from itertools import permutations
+
+from tflconv.ir.build import concat, maximum, minimum, pad, reshape, transpose
+from tflconv.ir.constants import constant, evaluate, fold
+from tflconv.ir.function import Function
+from tflconv.ir.node import Value
+from tflconv.ir.ops.elementwise import Cast, Mul
+from tflconv.ir.ops.movement import Reshape
+from tflconv.ir.ops.quantized import DynamicDense, DynamicProduct, Noted, Weights
+from tflconv.ir.ops.reduction import ReduceMax, ReduceMin
+from tflconv.ir.quantization import dequantize
+from tflconv.ir.rewrite import Rules, rewrite
+from tflconv.ir.types import f32
+
+#: The kernel can round a tie the other way, which a smaller layer is not worth.
+_MIN_WEIGHTS = 1 << 14
+
+
+def raise_dynamic_layers(function: Function) -> Function:
+    if not any(isinstance(node, Noted) for node in function.walk()):
+        return function
+    return rewrite(rewrite(function, Rules(_scaled_product), once=True), Rules(_exact), once=True)
+
+
+def _scaled_product(op: Mul) -> Value | None:
+    for sums, scales in permutations(op.operands):
+        match sums, _without_leading_ones(scales):
+            case Cast(DynamicProduct() as product), Mul(a, b) if op.shape == product.shape:
+                for step, scale in permutations(map(_without_leading_ones, (a, b))):
+                    if step is product.step and op.dtype is f32:
+                        return _dense(product, scale)
+    return None
+
+
+def _without_leading_ones(x: Value) -> Value:
+    is_padded = isinstance(x, Reshape) and x.shape == (1,) * (x.rank - x.x.rank) + x.x.shape
+    return x.operands[0] if is_padded else x
+
+
+def _dense(product: DynamicProduct, scale: Value) -> Value | None:
+    x, stored, zero = product.x, product.weights, product.zero
+    codes = constant(stored)
+    if codes is None or codes.ndim != 2 or codes.size < _MIN_WEIGHTS or not 2 <= x.rank <= 5:
+        return None
+    if any(p.rank and p.shape[-1] != p.type.size for p in (scale, zero)):
+        return None
+    scale, zero = (reshape(p, (p.type.size, 1)) for p in (scale, zero))
+    weights = dequantize(transpose(stored, (1, 0)), scale, zero)
+    if not isinstance(weights, Weights) or any(weights.quantization.zero_points):
+        return None
+    if evaluate(weights.stored).min() == -128:  # the built-in kernels negate weights in 8 bits
+        return None
+    padded = weights.replace(stored=fold(pad(weights.stored, [1], [0], [2])))
+    return DynamicDense(_with_whole_range(x), padded, None)
+
+
+def _with_whole_range(x: Value) -> Value:
+    """The kernel fits a grid to each row, so each gets the extremes that the source's grid fits."""
+    first, axes = x[..., :1], tuple(range(x.rank))
+    return concat([x, minimum(first, ReduceMin(x, axes)), maximum(first, ReduceMax(x, axes))], -1)
+
+
+def _exact(op: Noted) -> Value:
+    return op.exact
