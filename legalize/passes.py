@@ -7,6 +7,7 @@ from tflconv.legalize.activations import FUSE_ACTIVATIONS
 from tflconv.legalize.aliasing import protect_shared_tensors
 from tflconv.legalize.dtypes import DTYPES
 from tflconv.legalize.formulas import GUARDS
+from tflconv.legalize.infinities import INFINITIES
 from tflconv.legalize.ranks import RANKS
 from tflconv.legalize.regions import defer_shapes
 from tflconv.legalize.select import SELECT
@@ -18,7 +19,7 @@ from tflconv.passes.tidy import TIDY
 #: Importing these fills SELECT.
 SELECTIONS = (select_elementwise, select_layers, select_movement)
 
-_LEGALIZE = Rules(TIDY, WINDOWS, GUARDS, DTYPES, RANKS)
+_LEGALIZE = Rules(TIDY, INFINITIES, WINDOWS, GUARDS, DTYPES, RANKS)
 _SELECT = Rules(COMPUTE_SIZES, SELECT)
 _FUSE = Rules(FUSE_ACTIVATIONS, PRUNE_REGIONS)
 
