@@ -105,7 +105,9 @@ def move_stored_weights(op: Transpose | Reshape) -> Value | None:
     else:
         place = product(stored.shape[: grid.axis]), len(grid.scales)
         axes = [a for a, size in enumerate(op.shape) if (product(op.shape[:a]), size) == place]
-    return Weights(op.replace(x=stored), grid._replace(axis=axes[0])) if axes else None
+    if not axes:
+        return None
+    return op.x.replace(stored=op.replace(x=stored), quantization=grid._replace(axis=axes[0]))
 
 
 def is_weight(x: Value) -> bool:
