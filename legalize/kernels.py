@@ -118,7 +118,8 @@ KERNELS = {
         "DequantizeOptions",
         (f16,),
         None,
-        "1:1.13.1 int8=2:1.14 int16=3:1.15 float16=3:1.15 int8+per_channel=5:2.7 int4=6:2.18",
+        """1:1.13.1 int8=2:1.14 int16=3:1.15 float16=3:1.15 int8+per_channel=5:2.7 int4=6:2.18
+        int2=7:2.21""",
     ),
     # Movement
     "SHAPE": Kernel("ShapeOptions", _ANY, None, "1:1.10"),
