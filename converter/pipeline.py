@@ -18,6 +18,7 @@ from tflconv.passes.raising import RAISE
 from tflconv.passes.regions import INLINE, PRUNE_REGIONS
 from tflconv.passes.simplify import SIMPLIFY
 from tflconv.quant.absorb import absorb_quantization
+from tflconv.quant.dynamic import raise_dynamic_layers
 
 Pass = Callable[[Module], Module]
 Observer = Callable[[str, Module], None]
@@ -33,6 +34,7 @@ def _applying(*rules: Rules) -> Pass:
 
 PASSES: list[tuple[str, Pass]] = [
     ("composites", legalize_composites),
+    ("dynamic-layers", _each(raise_dynamic_layers)),
     ("simplify", _applying(INLINE, PRUNE_REGIONS, SIMPLIFY, RAISE, PROBE, DENSE_LAYERS)),
     ("layout", _each(choose_layout)),
     ("fuse", _applying(SIMPLIFY, RAISE, FUSE)),
