@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +82,9 @@ def seeded_feeds(function: Function, trial: int, given: Mapping[str, Array]) -> 
     )
     pinned = {s: size for each in axes for dim, size in each if (s := symbol_of(dim))}
     drawn = [param for param in function.params if param.name not in given]
-    for sizes in example_sizes(function, lengths, batch, pinned):
+    # A branch or a state may tie the batch to one in a way that no op states.
+    fitting = (example_sizes(function, lengths, n, pinned) for n in dict.fromkeys((batch, 1)))
+    for sizes in chain.from_iterable(fitting):
         for is_tame in (False, True):
             yield {p.name: _draw(p, sizes, limits.get(p), is_tame, random) for p in drawn}
 
