@@ -237,6 +237,21 @@ def test_a_quantized_layer_is_one_int8_kernel():
     assert file.opcodes == ["QUANTIZE", "FULLY_CONNECTED", "DEQUANTIZE"]
 
 
+def test_integer_inputs_and_outputs_reach_an_int8_kernel():
+    data, out = quantized("5x4", "i8", ", 0.02:3"), quantized("5x3", "i8", ", 0.05:-5")
+    text = f"""func.func @main(%x: {data}) -> {out} {{
+      {WEIGHTS_OP}
+      %0 = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0]
+        : ({data}, {WEIGHTS_TYPE}) -> {out}
+      return %0 : {out}
+    }}"""
+    x = np.int8(normal(5, 4) * 40)
+    wanted = np.rint((x - 3.0) @ WEIGHTS * 0.02 * STEPS / 0.05 - 5).clip(-128, 127)
+    file = convert_text(text, [x], [np.int8(wanted)], atol=1)
+    layer = file.operators[file.opcodes.index("FULLY_CONNECTED")]
+    assert file.tensors[layer["outputs"][0]]["type"] == "INT8"
+
+
 def test_quantized_weights_are_moved_and_multiply_floats():
     turned = quantized("3x4", "i8<-127:127>", ":0, {0.01, 0.02, 0.04}")
     text = f"""func.func @main(%x: tensor<5x4xf32>) -> tensor<5x3xf32> {{

@@ -34,7 +34,8 @@ _KNOWN: dict[type[ops.Unary], tuple[float, float]] = {
 
 def _subgraphs(root: Value) -> Iterator[tuple[Value, list[Value]]]:
     """Each value of which `root` is a function, with the ops between them in order."""
-    frontier, inside = {root}, []
+    frontier = {root}
+    inside: list[Value] = []
     while frontier and len(inside) < _MOST:
         node = max(frontier, key=lambda x: x.serial)
         if len(frontier) == 1 and len(inside) >= _FEWEST:

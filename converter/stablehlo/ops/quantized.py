@@ -16,9 +16,9 @@ from tflconv.ir.diagnostics import Invalid
 from tflconv.ir.dims import differ
 from tflconv.ir.node import Value, normal_axis
 from tflconv.ir.ops.elementwise import Cast, Div, Round
-from tflconv.ir.ops.quantized import Snap
+from tflconv.ir.ops.quantized import Snap, Weights
 from tflconv.ir.quantization import dequantize, quantize
-from tflconv.ir.types import f32, i32
+from tflconv.ir.types import DType, f32, i32
 from tflconv.stablehlo.registry import LOWERINGS, Body, find_lowering, lowers
 from tflconv.stablehlo.syntax import MlirType, TensorType, Uniform
 from tflconv.stablehlo.tensors import element_type
@@ -57,6 +57,13 @@ def _grid(element: Uniform, x: Value) -> tuple[Value, Value]:
     return along(scales, axis, x.rank), along(zeros, axis, x.rank)
 
 
+def _snapped(x: Value, scale: Value, zero: Value, dtype: DType) -> Value:
+    """`x` on the grid, which lets the op beside an integer input or output be an int8 kernel."""
+    if dtype.bits != 8 or scale.rank or x.is_constant or isinstance(x, Weights):
+        return x
+    return dequantize(quantize(x, scale, zero, dtype), scale, zero)
+
+
 def _real(x: Any) -> Any:
     if not isinstance(x, Quantized):
         return x
@@ -65,9 +72,11 @@ def _real(x: Any) -> Any:
         case Cast(_Accumulated(Div(y, step))) if np.array_equal(evaluate(step), evaluate(scale)):
             return cast(y, element_type(x.element.expressed))
     y = dequantize(x.stored, scale, zero)
-    if x.stored.dtype.bits == 8 and not (scale.rank or x.stored.is_constant or isinstance(y, Snap)):
-        # An input, say. Saying that it lies on the grid lets its readers be int8 kernels.
-        y = dequantize(quantize(y, scale, zero, x.stored.dtype), scale, zero)
+    match y:
+        case Snap(Snap() as same) if (same.scale, same.zero_point) == (y.scale, y.zero_point):
+            y = same
+        case _ if not isinstance(y, Snap):
+            y = _snapped(y, scale, zero, x.stored.dtype)
     return cast(y, element_type(x.element.expressed))
 
 
@@ -86,7 +95,7 @@ def _stored(x: Any, declared: MlirType, is_on_grid: bool = False) -> Any:
         return Quantized(Cast(_Accumulated(Div(x, scale)), i32), element)
     if element.limits and element.limits != dtype.limits:
         x = clip(x, *((limit - cast(zero, f32)) * scale for limit in element.limits))
-    return Quantized(quantize(x, scale, zero, dtype), element)
+    return Quantized(quantize(_snapped(x, scale, zero, dtype), scale, zero, dtype), element)
 
 
 def _tagged(x: Any, declared: MlirType) -> Any:
