@@ -1,10 +1,11 @@
 """Scatters. As in XLA, windows apply in order, and one that does not fit entirely is dropped."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from tflconv.ir.build import broadcast_to, flatten, reshape, size_of, transpose, where
+from tflconv.ir.build import broadcast_to, cast, flatten, reshape, size_of, transpose, where
 from tflconv.ir.constants import const, fold, scalar, size_value
 from tflconv.ir.diagnostics import Invalid
 from tflconv.ir.dims import Dims, product
@@ -15,6 +16,7 @@ from tflconv.ir.ops.axiswise import inverse
 from tflconv.ir.ops.control import loop
 from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.ops.movement import UpdateSlice, agreed_size
+from tflconv.ir.special import is_nan
 from tflconv.ir.types import Type, boolean, i32
 from tflconv.stablehlo.bodies import promoted
 from tflconv.stablehlo.ops.gather import (
@@ -30,7 +32,14 @@ from tflconv.stablehlo.values import Item, leaves, shaped_like
 #: From the old values of every tensor and their updates, the new ones.
 Combine = Callable[[Sequence[Value], Sequence[Value]], list[Value]]
 
-_MODES = {ops.Add: "add", ops.Mul: "mul", ops.Minimum: "min", ops.Maximum: "max"}
+_MODES = {
+    ops.Add: "add",
+    ops.Mul: "mul",
+    ops.Minimum: "min",
+    ops.Maximum: "max",
+    ops.StrictMinimum: "min",
+    ops.StrictMaximum: "max",
+}
 _BOOL_MODES = {ops.And: "min", ops.Or: "max"}
 
 
@@ -99,7 +108,11 @@ def _update_at_once(x: Value, updates: Value, windows: _Windows, mode: str) -> V
     fits = None
     if scalar(windows.fits) != 1:
         fits = reshape(broadcast_to(windows.fits, batch), batch + (1,) * len(moving))
-    result = scatter_at(transpose(x, order), window_coordinates(starts, sizes), updates, mode, fits)
+    x, places = transpose(x, order), window_coordinates(starts, sizes)
+    result = scatter_at(x, places, updates, mode, fits)
+    if mode in ("min", "max") and x.dtype.is_float:  # the kernels pass over NaN
+        had, brought = (cast(is_nan(y), i32) for y in (x, updates))
+        result = where(scatter_at(had, places, brought, "add", fits) > 0, math.nan, result)
     return transpose(result, inverse(order))
 
 
@@ -128,7 +141,7 @@ def _layout(
     if 0 not in x.shape:
         require_fit(x, sizes)
     checks = [(i >= 0) & (i <= x.shape[axis] - sizes[axis]) for axis, i in starts.by_axis.items()]
-    fits = fold(reduce(ops.And, checks, const(True)))
+    fits = fold(reduce(ops.And, checks) if checks else const(True))
     origin = const(0, i32)
     partial = {axis: origin for axis in range(x.rank) if sizes[axis] != x.shape[axis]}
     windows = _Windows(starts.batch, sizes, partial | clamped(starts, x.shape, sizes), fits)

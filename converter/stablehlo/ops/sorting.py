@@ -91,7 +91,8 @@ class _Comparator:
 
     def keys(self) -> list[_Key] | None:
         """The keys of `a < b or a == b and ...`, most significant first."""
-        keys, formula = [], self._formula
+        keys: list[_Key] = []
+        formula = self._formula
         while True:
             match formula:
                 case Less(a, b) if key := self._key(a, b):
