@@ -15,8 +15,10 @@ from tflconv.passes.fusion import DENSE_LAYERS, FUSE
 from tflconv.passes.layout import choose_layout
 from tflconv.passes.probing import PROBE
 from tflconv.passes.raising import RAISE
+from tflconv.passes.ranges import use_ranges
 from tflconv.passes.regions import INLINE, PRUNE_REGIONS
 from tflconv.passes.simplify import SIMPLIFY
+from tflconv.passes.top_k import TOP_K
 from tflconv.quant.absorb import absorb_quantization
 from tflconv.quant.dynamic import raise_dynamic_layers
 
@@ -35,7 +37,8 @@ def _applying(*rules: Rules) -> Pass:
 PASSES: list[tuple[str, Pass]] = [
     ("composites", legalize_composites),
     ("dynamic-layers", _each(raise_dynamic_layers)),
-    ("simplify", _applying(INLINE, PRUNE_REGIONS, SIMPLIFY, RAISE, PROBE, DENSE_LAYERS)),
+    ("simplify", _applying(INLINE, PRUNE_REGIONS, SIMPLIFY, RAISE, PROBE, TOP_K, DENSE_LAYERS)),
+    ("ranges", _each(use_ranges)),
     ("layout", _each(choose_layout)),
     ("fuse", _applying(SIMPLIFY, RAISE, FUSE)),
     ("legalize", _each(legalize)),
