@@ -139,3 +139,10 @@ def test_blank_results_of_a_scan_are_not_stored():
 def test_scale_reaches_a_layer_through_a_flatten():
     file = export_and_compare(lambda x: convolve(x).transpose(0, 3, 1, 2).ravel() / 3, [IMAGE])
     assert file.opcodes == ["CONV_2D", "TRANSPOSE", "RESHAPE"]
+
+
+def test_broadcast_vanishes_behind_moves():
+    def shifted(x, row):
+        return x.T[None] + jnp.broadcast_to(row, x.shape).T[None]
+
+    assert "BROADCAST_TO" not in export_and_compare(shifted, [ROWS, ROWS[0]]).opcodes

@@ -205,6 +205,23 @@ def merge_broadcasts(op: Broadcast) -> Value | None:
     return broadcast_to(op.x.x, op.shape) if isinstance(op.x, Broadcast) else None
 
 
+@SIMPLIFY.rule
+def move_before_broadcasting(op: Reshape | Transpose) -> Value | None:
+    """There is less to move, and the broadcast may reach an op that makes it needless."""
+    inner = op.x
+    if not isinstance(inner, Broadcast):
+        return None
+    if isinstance(op, Transpose):
+        return broadcast_to(transpose(inner.x, op.perm), op.shape)
+    wide = [axis for axis, size in enumerate(inner.shape) if size != 1]
+    if [inner.shape[axis] for axis in wide] != [size for size in op.shape if size != 1]:
+        return None
+    sizes = (inner.x.shape[axis] for axis in wide)
+    return broadcast_to(
+        reshape(inner.x, (1 if n == 1 else next(sizes) for n in op.shape)), op.shape
+    )
+
+
 class _Fill(Broadcast):
     """One number, broadcast on the device and not in the file."""
 
