@@ -39,6 +39,8 @@ class _Direction(NamedTuple):
     bias: Value | None
     activations: Sequence[Callable[[Value], Value]]
     clip: float | None
+    #: The state times `weights`.
+    product: Callable[[Value], Value]
 
     def gate(self, which: int, x: Value) -> Value:
         bounded = x if self.clip is None else build.clip(x, -self.clip, self.clip)
@@ -47,6 +49,8 @@ class _Direction(NamedTuple):
 
 #: From the projected input and the states to the next states, of which the first is the output.
 _Cell = Callable[..., list[Value]]
+#: How a direction multiplies by its input weights, and by its recurrent ones.
+Products = Sequence[Callable[[int, Value], Value]]
 
 
 def _dense(x: Value, weights: Value, bias: Value | None = None) -> Value:
@@ -74,6 +78,7 @@ def _layer(
     operands: tuple[Value, Value, Value, Value | None, Value | None],
     initial: Sequence[Value | None],
     cell_adds_bias: bool = False,
+    products: Products | None = None,
     /,
     *,
     activations: Sequence[str] = (),
@@ -108,13 +113,16 @@ def _layer(
         raise Invalid(f"it needs {count * len(defaults)} activations")
     require_unrollable(steps)
     ends = lengths and unsqueeze(cast(lengths, i32), 1)
+    plain: Products = (lambda n, data: _dense(data, w[n]), lambda n, data: _dense(data, r[n]))
 
     def run(number: int) -> list[Value]:
         outer, inner = split(bias[number], 2, 0) if bias else (None, None)
         if outer and inner and not cell_adds_bias:
             outer, inner = outer + inner, None
-        projected = _dense(x, w[number], outer)
-        own = _Direction(number, r[number], inner, functions[number * len(defaults) :], clip)
+        of_input, of_state = (partial(each, number) for each in products or plain)
+        projected = of_input(x) + outer if outer else of_input(x)
+        gating = functions[number * len(defaults) :]
+        own = _Direction(number, r[number], inner, gating, clip, of_state)
 
         def step(time: Value, states: Sequence[Value]) -> Step:
             new = cell(own, Gather(projected, time, 0), *states)
@@ -210,6 +218,18 @@ def lstm(
     initial_h: Value | None = None,
     initial_c: Value | None = None,
     peepholes: Value | None = None,
+    **attributes: Any,
+) -> list[Value]:
+    operands = x, w, r, bias, lengths
+    return lstm_layer(operands, [initial_h, initial_c], peepholes, None, **attributes)
+
+
+def lstm_layer(
+    operands: tuple[Value, Value, Value, Value | None, Value | None],
+    initial: Sequence[Value | None],
+    peepholes: Value | None,
+    products: Products | None,
+    /,
     *,
     input_forget: int = 0,
     **attributes: Any,
@@ -220,10 +240,10 @@ def lstm(
                 total += split(peepholes[own.number], 3, 0)[which] * seen
             return own.gate(0, total)
 
-        i, o, f, new = split(projected + _dense(h, own.weights), 4, 1)
+        i, o, f, new = split(projected + own.product(h), 4, 1)
         i = gate(i, 0, c)
         c = (1 - i if input_forget else gate(f, 2, c)) * c + i * own.gate(1, new)
         return [gate(o, 1, c) * own.activations[2](c), c]
 
-    operands, initial = (x, w, r, bias, lengths), [initial_h, initial_c]
-    return _layer(cell, 4, ["Sigmoid", "Tanh", "Tanh"], operands, initial, **attributes)
+    defaults = ["Sigmoid", "Tanh", "Tanh"]
+    return _layer(cell, 4, defaults, operands, initial, False, products, **attributes)
