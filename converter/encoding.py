@@ -45,7 +45,7 @@ def _packed(array: Array, bits: int) -> Array:
     """Several elements to a byte, the first in its lowest bits. Rows are not padded."""
     count = 8 // bits
     codes = np.pad(array.ravel().view(np.uint8) & 2**bits - 1, (0, -array.size % count))
-    return reduce(or_, (codes[place::count] << place * bits for place in range(count)))
+    return np.asarray(reduce(or_, (codes[place::count] << place * bits for place in range(count))))
 
 
 def _chunks(value: Const) -> Iterator[memoryview]:

@@ -94,3 +94,44 @@ def test_quantized_attention():
         ws=abs(normal(24)) / 50,
         wz=np.zeros(24, np.int8),
     )
+
+
+@pytest.mark.parametrize(("hidden", "each"), [(5, ()), (64, (256,))])
+def test_dynamically_quantized_lstm(hidden, each):
+    def stored(rows):
+        return (normal(2, rows, 4 * hidden) * 20).clip(-63, 63).astype(np.int8)
+
+    convert_and_compare(
+        f"""(float[T,1,7] x) => (y, h, c) {{ y, h, c = com.microsoft.DynamicQuantizeLSTM<
+            hidden_size={hidden}, direction="bidirectional">(x, w, r, b, "", "", "", "", s, z, s, z)
+        }}""",
+        sizes={"T": [3, 1]},
+        w=stored(7),
+        r=stored(hidden),
+        b=normal(2, 8 * hidden),
+        s=abs(normal(2, *each)) / 200 + np.float32(0.002),
+        z=np.zeros((2, *each), np.int8),
+    )
+
+
+def test_moving_the_integers_of_a_qoperator_model_keeps_its_layers_in_int8():
+    file = convert_and_compare(
+        """(float[N,4,6,6] x) => (y) {
+            q = QuantizeLinear(x, s, z)
+            a, b = Split<axis=1, num_outputs=2>(q)
+            p = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(b)
+            u = Resize(p, "", doubled)
+            both = Concat<axis=1>(u, a)
+            c = QLinearConv(both, s, z, w, ws, wz, s, z)
+            y = DequantizeLinear(c, s, z) }""",
+        sizes={"N": [1, 2]},
+        atol=0.051,
+        s=np.float32(0.05),
+        z=np.uint8(120),
+        doubled=np.float32([1, 1, 2, 2]),
+        w=(normal(3, 4, 1, 1) * 30).astype(np.int8),
+        ws=np.float32(0.01),
+        wz=np.int8(0),
+    )
+    assert (file.opcodes.count("QUANTIZE"), file.opcodes.count("DEQUANTIZE")) == (1, 1)
+    assert "CAST" not in file.opcodes

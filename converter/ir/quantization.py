@@ -6,11 +6,15 @@ from tflconv.ir.build import cast
 from tflconv.ir.constants import const, constant, evaluate, fold, scalar
 from tflconv.ir.node import Value
 from tflconv.ir.ops.elementwise import Add, Cast, Clamp, Div, Round
+from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.ops.quantized import Snap, Weights
+from tflconv.ir.ops.windows import MaxPool, Upsample
 from tflconv.ir.types import DType, Quantization, f32, i8, i32, u8
 
 #: What to subtract from each 8-bit type to make it int8.
 _SHIFTS = {i8: 0, u8: 128}
+#: How many ops may move the integers about between quantization and dequantization.
+_MAX_PICKS = 12
 
 
 def quantize(x: Value, scale: Value, zero: Value, to: DType) -> Value:
@@ -30,13 +34,39 @@ def _snapped(x: Value, scale: Value, zero: Value) -> Value | None:
     step, origin = scalar(scale), scalar(zero)
     if step is None or origin is None or not 1e-30 < step < 1e30:
         return None
+    real = _rounded_from(x, step, origin, _MAX_PICKS)
+    return real and _snap(real, step, origin, x.dtype)
+
+
+def _snap(real: Value, step: float, origin: float, stored: DType) -> Value:
+    return Snap(real, step, int(origin) - _SHIFTS[stored])
+
+
+def _rounded_from(x: Value, step: float, origin: float, picks: int) -> Value | None:
+    """The real values that were quantized to `x` on this grid, and perhaps moved since."""
     match x:
         case Cast(Clamp(Add(Round(Div(real, divisor)), offset), low, high)):
             grid = scalar(divisor), scalar(offset), (low, high)
             is_same_grid = grid == (step, origin, x.dtype.limits)
             if is_same_grid and real.dtype is f32 and real.shape == x.shape:
-                return Snap(real, step, int(origin) - _SHIFTS[x.dtype])
-    return None
+                return real
+    if x.is_constant or not (
+        picks and (x.moves_only or isinstance(x, MaxPool | Upsample | Gather))
+    ):
+        return None
+    operands: list[Value] = []
+    for part in x.operands:
+        if isinstance(x, Gather) and operands:  # its indices
+            operands.append(part)
+        elif part.dtype is not x.dtype:
+            return None
+        elif part.is_constant:
+            operands.append((cast(part, f32) - origin) * step)
+        elif source := _rounded_from(part, step, origin, picks - 1):
+            operands.append(_snap(source, step, origin, x.dtype))
+        else:
+            return None
+    return x.with_operands(operands) if operands and not x.operands[0].is_constant else None
 
 
 def _weights(x: Value, scale: Value, zero: Value) -> Value | None:
@@ -49,5 +79,5 @@ def _weights(x: Value, scale: Value, zero: Value) -> Value | None:
     if len(axes) > 1 or (axes and x.shape[axes[0]] != scales.size):
         return None
     stored = x if x.dtype is i8 else cast(cast(x, i32) - const(128, i32), i8)
-    grid = Quantization(tuple(scales.ravel().tolist()), tuple(zeros.ravel().tolist()), *axes)
-    return Weights(fold(stored), grid)
+    each = tuple(scales.ravel().tolist()), tuple(zeros.ravel().tolist())
+    return Weights(fold(stored), Quantization(*each, axes[0] if axes else 0))

@@ -1,9 +1,11 @@
 """More of ONNX Runtime's quantized ops: pools, softmax, and layers that quantize at run time."""
 
+from functools import partial
 from typing import Any
 
 from tflconv.ir import build
-from tflconv.ir.build import cast, where
+from tflconv.ir.build import cast, transpose, where
+from tflconv.ir.diagnostics import Invalid
 from tflconv.ir.node import Value
 from tflconv.ir.types import f32
 from tflconv.onnx.ops.activations import softmax
@@ -16,6 +18,7 @@ from tflconv.onnx.ops.quantized import (
     real_of,
     stored_like,
 )
+from tflconv.onnx.ops.recurrent import lstm_layer
 from tflconv.onnx.registry import lowers
 
 
@@ -72,6 +75,21 @@ def dynamic_product(
 ) -> Value:
     stored, scale, zero = dynamic_quantize(a)
     return scaled_integer_product(stored, b, scale, b_scale, zero, b_zero, bias)
+
+
+@lowers("DynamicQuantizeLSTM", domain=MICROSOFT)
+def dynamic_lstm(x: Value, w: Value, r: Value, *rest: Any, **attributes: Any) -> list[Value]:
+    """Its weights are the transposes of an LSTM's."""
+    if len(rest) != 9 or not all(rest[5:]) or (w.rank, r.rank) != (3, 3):
+        raise Invalid("it needs weights of rank 3, each with a scale and a zero point")
+    bias, lengths, initial_h, initial_c, peepholes, *grids = rest
+
+    def product(stored: Value, scale: Value, zero: Value, number: int, data: Value) -> Value:
+        return dynamic_product(data, stored[number], scale[number], zero[number])
+
+    products = partial(product, w, *grids[:2]), partial(product, r, *grids[2:])
+    operands = x, transpose(w, (0, 2, 1)), transpose(r, (0, 2, 1)), bias, lengths
+    return lstm_layer(operands, [initial_h, initial_c], peepholes, products, **attributes)
 
 
 @lowers("QAttention", domain=MICROSOFT, limits="no shared cache buffer")
