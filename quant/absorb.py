@@ -149,9 +149,12 @@ def _layer(op: Builtin, needs: Constraint, x: Value, grid: Quantization) -> Valu
         weights = stored_as(coarser, Quantization(tuple(wider.tolist()), zero_points, axis))
     indices, operands = [*needs.data_indices(op), needs.weights], [x, weights]
     if bias:
+        levels = np.rint(real_bias / products)
+        if not (abs(levels * products - real_bias) <= grid.scales[0] / 2).all():
+            return None
         bias_grid = Quantization(tuple(products.tolist()), zero_points)
         indices.append(needs.bias)
-        operands.append(stored_as(const(np.rint(real_bias / products), i32), bias_grid))
+        operands.append(stored_as(const(levels, i32), bias_grid))
     return _on(op, grid, indices, operands)
 
 

@@ -67,10 +67,10 @@ CONSTRAINTS: dict[str, Constraint] = {
     "MINIMUM": Constraint("picked", (0, 1), max_rank=4),
     # Activations
     "RELU": _RESCALES,
-    "RELU6": Constraint("same"),  # its kernel clamps, but does not rescale
+    "RELU6": _RESCALES,
     "RELU_N1_TO_1": _RESCALES._replace(has_int16=False),
     "LEAKY_RELU": _RESCALES,
-    "PRELU": _RESCALES._replace(data=(0, 1), max_rank=4, has_int16=False),
+    "PRELU": _RESCALES._replace(data=(0, 1), max_rank=4),
     "HARD_SWISH": Constraint("free", ratios=(2**-8, 2**6), has_int16=False),
     "GELU": Constraint("free"),
     "ELU": Constraint("free", has_int16=False),

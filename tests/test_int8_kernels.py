@@ -5,6 +5,8 @@ import pytest
 
 import tflconv
 from tests.support import File, assert_file_gives, normal, onnx_model, run_onnx
+from tflconv.quant import absorb
+from tflconv.quant.constraints import CONSTRAINTS
 
 #: The scale and zero point of the inputs `a` and `b`, and of results.
 A, B, OTHER, UNIT = (0.023, 131), (0.031, 110), (0.037, 101), (1 / 255, 0)
@@ -12,6 +14,7 @@ STORED = {
     "w": (normal(4, 4, 3, 3) * 30).astype(np.int8),
     "depthwise": (normal(4, 1, 3, 3) * 30).astype(np.int8),
     "matrix": (normal(6, 4) * 30).astype(np.int8),
+    "extremes": np.where(normal(6, 32) > 0, 127, -128).astype(np.int8),
     "steps": np.float32([0.002, 0.004, 0.001, 0.003]),
     "bias": normal(4),
     "row": np.int8([-90, 3, 17, 100, -5, 64]),
@@ -44,6 +47,7 @@ CASES = [
     ),
     ("TRANSPOSE_CONV", "k = DequantizeLinear(w, step) r = ConvTranspose(a, k)", (0.1, 128)),
     ("FULLY_CONNECTED", "k = DequantizeLinear<axis=1>(matrix, steps) r = MatMul(a, k)", OTHER),
+    ("FULLY_CONNECTED", "k = DequantizeLinear(extremes, step) r = MatMul(a, k)", (0.1, 128)),
     ("BATCH_MATMUL", "r = MatMul(a, b)", (0.07, 120)),
     ("ADD", "r = Add(a, b)", OTHER),
     ("ADD", "k = DequantizeLinear(row, step) r = Add(a, k)", OTHER),
@@ -53,7 +57,7 @@ CASES = [
     ("MAXIMUM", "r = Max(a, b)", OTHER),
     ("MINIMUM", "r = Min(a, b)", OTHER),
     ("RELU", "r = Relu(a)", (0.011, 7)),
-    ("RELU6", "r = Clip(a, zero, six)", A),
+    ("RELU6", "r = Clip(a, zero, six)", (0.011, 7)),
     ("RELU_N1_TO_1", "m = Neg(one) r = Clip(a, m, one)", (0.011, 120)),
     ("LEAKY_RELU", "r = LeakyRelu<alpha=0.1>(a)", (0.013, 30)),
     ("LEAKY_RELU", "r = LeakyRelu<alpha=-0.3>(a)", (0.013, 30)),
@@ -122,8 +126,14 @@ def test_op_runs_in_int8(code, body, grid):
         ("SOFTMAX", "r = Softmax(a)", (0.001, 0)),
         ("AVERAGE_POOL_2D", "r = AveragePool<kernel_shape=[3,3]>(a)", (0.01, 128)),
         ("ADD", "r = Add(a, b)", (0.00005, 128)),
+        ("CONV_2D", "k = DequantizeLinear(w, step) r = Conv(a, k, bias)", (0.00001, 128)),
         ("LEAKY_RELU", "r = LeakyRelu<alpha=0.0001>(a)", OTHER),
     ],
 )
 def test_op_stays_float_where_int8_would_be_off_or_refused(code, body, grid):
     assert result_types(converted(body, grid), code) == {"FLOAT32"}
+
+
+def test_a_quantizer_may_ask_for_the_int8_mean(monkeypatch):
+    monkeypatch.setattr(absorb.absorb_quantization, "__defaults__", (CONSTRAINTS,))
+    assert result_types(converted("r = GlobalAveragePool(a)", A), "MEAN") == {"INT8"}

@@ -148,3 +148,21 @@ def test_dynamic_layer_rounds_as_the_source_does_in_one_kernel(body, each):
 @pytest.mark.parametrize("body", SPELLINGS)
 def test_small_or_asymmetric_dynamic_layer_is_exact(body, columns, zero):
     dynamic_layer(body, columns, zero, (columns,))
+
+
+@pytest.mark.parametrize("level", [0, 4])
+def test_block_product_in_a_branch(level):
+    call = f"""com.microsoft.MatMulNBits<K=64, N=40, block_size=32, accuracy_level={level}>"""
+    model = onnx_model(
+        f"""(float[3,64] x, bool c) => (float[3,40] y) {{
+            y = If(c) <then_branch = a () => (float[3,40] p) {{ p = {call}(x, w, s) }},
+                else_branch = b () => (float[3,40] q) {{ n = Neg(x) q = {call}(n, w, s) }}> }}""",
+        w=whole(256, 40, 2, 16),
+        s=normal(40, 2) / 50,
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    convert_and_compare(model, inputs=[{"c": True}, {"c": False}], atol=0.06 * bool(level))
+
+
+def test_packed_weights_that_are_written_in_pieces():
+    product(4, "", K=2048, N=2051, size=128)
