@@ -1,0 +1,61 @@
+"""`tflconv bench`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tflconv.cli import words
+from tflconv.cli.common import JsonFlag, flag, option, reporting
+from tflconv.ir.diagnostics import bad_option
+
+Words = list[str] | None
+
+
+def bench_command(
+    file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="A .tflite file.")],
+    shape: Annotated[
+        Words, option("--shape", "NAME=1,3,224,224", "Run an input at these sizes.")
+    ] = None,
+    inputs: Annotated[
+        Path | None, option("--inputs", "FILE.npz", "Run on these inputs, not seeded ones.")
+    ] = None,
+    signature: Annotated[Words, option("--signature", "NAME", "Run only this signature.")] = None,
+    threads: Annotated[int, option("--threads", "N", "Default: 1.")] = 1,
+    runs: Annotated[int | None, option("--runs", "N", "Default: as many as fill a second.")] = None,
+    ops: Annotated[bool, flag("--ops", "Time each op too.")] = False,
+    save: Annotated[
+        Path | None, option("--save", "FILE.json", "Write the result, with each op's time.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure FILE in LiteRT: latency, memory, and the ops left outside XNNPACK."""
+    with reporting(file, as_json):
+        from tflconv.files import replacing
+        from tflconv.model import protect_inputs
+        from tflconv.tools.bench import bench, format_report
+        from tflconv.tools.feeds import load_feeds
+
+        for name, count in (("--threads", threads), ("--runs", runs)):
+            if count is not None and count < 1:
+                raise bad_option(f"{name} is {count}", "give 1 or more")
+        if save:
+            protect_inputs(save, filter(None, (file, inputs)))
+        report = bench(
+            file,
+            signatures=signature or (),
+            shapes={k: words.sizes(v) for k, v in words.pairs("--shape", shape, "NAME=1,3,8,8")},
+            inputs=load_feeds(inputs) if inputs else {},
+            threads=threads,
+            runs=runs,
+            ops=ops or save is not None,
+        )
+        if save:
+            try:
+                with replacing(save) as saved:
+                    saved.write(json.dumps(report, indent=1).encode())
+            except OSError as error:
+                cause = f"--save: '{save}' cannot be written: {error.strerror}"
+                raise bad_option(cause, "give another path") from None
+        print(json.dumps(report) if as_json else format_report(report))

@@ -1,0 +1,72 @@
+"""Which ops of a file XNNPACK takes."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tflconv.schema.fields import Table, fields_of
+
+#: A node as the interpreter lists it: its name, inputs and outputs.
+Step = tuple[str, list[int], list[int]]
+
+
+def called_subgraphs(op: Table) -> Iterator[int]:
+    for options in filter(None, (op["builtin_options"], op["builtin_options_2"])):
+        yield from (index for key, index in options[1].items() if key.endswith("subgraph_index"))
+
+
+def reached_subgraphs(model: Table, entry: int) -> list[int]:
+    reached = [entry]
+    for index in reached:
+        for op in model["subgraphs"][index]["operators"] or ():
+            reached += [called for called in called_subgraphs(op) if called not in reached]
+    return reached
+
+
+def with_first_subgraph(data: memoryview, index: int) -> bytes:
+    """A copy in which this subgraph is also the first, the only one that LiteRT describes."""
+
+    def follow(place: int) -> int:
+        return place + int(struct.unpack_from("<I", data, place)[0])
+
+    root = follow(0)
+    slots = root - struct.unpack_from("<i", data, root)[0] + 4
+    [field] = struct.unpack_from("<H", data, slots + 2 * fields_of("Model")["subgraphs"].slot)
+    first = follow(root + field) + 4
+    offset = struct.pack("<I", follow(first + 4 * index) - first)
+    return b"".join([data[:first], offset, data[first + 4 :]])
+
+
+def steps_of(core: Any) -> list[Step]:
+    """After allocation: the nodes of the first subgraph, and then one for each partition."""
+    return [
+        (core.NodeName(i), core.NodeInputs(i).tolist(), core.NodeOutputs(i).tolist())
+        for i in range(core.NumNodes())
+    ]
+
+
+def split_steps(steps: Sequence[Step]) -> tuple[int, list[int]]:
+    """The number of partitions, and the positions of the ops that are in none."""
+    partitions = [step for step in steps if step[0] == "DELEGATE"]
+    ops = steps[: len(steps) - len(partitions)]
+    producers = {tensor: index for index, op in enumerate(ops) for tensor in op[2]}
+    exported = {tensor for _, _, outputs in partitions for tensor in outputs}
+    taken: set[int] = set()
+
+    def take(tensors: list[int], border: set[int]) -> None:
+        while tensors:
+            index = producers.get(tensor := tensors.pop())
+            if index is not None and index not in taken and tensor not in border:
+                taken.add(index)
+                tensors += ops[index][1]
+
+    for _, inputs, outputs in partitions:
+        take(list(outputs), set(inputs))
+    # An assignment has no output to walk back from. It is inside if its handle never comes out.
+    imported = {tensor for _, inputs, _ in partitions for tensor in inputs}
+    for index, (_, inputs, outputs) in enumerate(ops):
+        handle = inputs[0] if inputs and not outputs else None
+        if handle is not None and producers.get(handle) in taken and handle not in exported:
+            taken.add(index)
+            take(list(inputs), imported)
+    return len(partitions), [index for index in range(len(ops)) if index not in taken]
