@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from tflconv.cli.bench import bench_command
 from tflconv.cli.common import VersionFlag
 from tflconv.cli.convert import convert_command
 from tflconv.cli.ops import ops_command
@@ -29,6 +30,7 @@ def _root(version: VersionFlag = False) -> None:
 convert_app.command()(convert_command)
 app.command("convert")(convert_command)
 app.command("ops")(ops_command)
+app.command("bench")(bench_command)
 
 
 def _run(application: typer.Typer) -> None:

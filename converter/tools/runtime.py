@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -68,7 +68,16 @@ class Runtime:
         request = {"names": list(feeds), "signature": signature, "outputs": list(outputs)}
         return dict(zip(outputs, self._ask(request, list(feeds.values())), strict=True))
 
+    def measure(self, method: str, feeds: Feeds | None = None, **arguments: Any) -> Any:
+        """Call a method of the child's `Stopwatch`."""
+        names = None if feeds is None else list(feeds)
+        request = {"measure": method, "names": names, "arguments": arguments}
+        return self._exchange(request, list((feeds or {}).values()))[0]["result"]
+
     def _ask(self, request: Message, arrays: Sequence[Array] = ()) -> list[Array]:
+        return self._exchange(request, arrays)[1]
+
+    def _exchange(self, request: Message, arrays: Sequence[Array]) -> tuple[Message, list[Array]]:
         assert self._process.stdin is not None
         try:
             send(self._process.stdin, request, arrays)
@@ -85,7 +94,7 @@ class Runtime:
             raise
         if "error" in reply:
             raise RunError(reply["error"])
-        return outputs
+        return reply, outputs
 
 
 def _stop(process: "subprocess.Popen[bytes]", log: IO[bytes]) -> None:

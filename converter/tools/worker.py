@@ -17,7 +17,7 @@ Runner = Callable[[Feeds], Arrays]
 
 
 class LiteRT:
-    def __init__(self, path: str, xnnpack: bool) -> None:
+    def __init__(self, model: str | bytes, xnnpack: bool, threads: int = 1) -> None:
         from ai_edge_litert.interpreter import InterpreterWithCustomOps, OpResolverType
 
         registerers = []
@@ -28,7 +28,8 @@ class LiteRT:
         builtin = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         self._interpreter = InterpreterWithCustomOps(
             custom_op_registerers=registerers,
-            model_path=path,
+            **{"model_path" if isinstance(model, str) else "model_content": model},
+            num_threads=threads,
             experimental_op_resolver_type=OpResolverType.AUTO if xnnpack else builtin,
         )
 
@@ -42,19 +43,26 @@ class LiteRT:
         slots = [{"name": name, "index": index} for name, index in described["inputs"].items()]
         return self._run(subgraph, slots, feeds, [described["outputs"][name] for name in outputs])
 
+    def allocate(self, subgraph: int, arrays: dict[int, NDArray[Any]]) -> None:
+        core = self._interpreter._interpreter
+        for index, array in arrays.items():
+            if tuple(core.TensorSize(index, subgraph)) != array.shape:
+                core.ResizeInputTensor(index, np.array(array.shape, np.int32), True, subgraph)
+        core.AllocateTensors(subgraph)
+
+    def fill(self, subgraph: int, arrays: dict[int, NDArray[Any]]) -> None:
+        for index, array in arrays.items():
+            if array.size:
+                self._interpreter._interpreter.SetTensor(index, array, subgraph)
+
     def _run(
         self, subgraph: int, slots: list[Any], feeds: Feeds, outputs: list[int] | None = None
     ) -> Arrays:
         # The public runner of signatures fails on empty tensors, which have no memory.
         core = self._interpreter._interpreter
         arrays = {slot["index"]: feeds[slot["name"]] for slot in slots}
-        for index, array in arrays.items():
-            if tuple(core.TensorSize(index, subgraph)) != array.shape:
-                core.ResizeInputTensor(index, np.array(array.shape, np.int32), True, subgraph)
-        core.AllocateTensors(subgraph)
-        for index, array in arrays.items():
-            if array.size:
-                core.SetTensor(index, array, subgraph)
+        self.allocate(subgraph, arrays)
+        self.fill(subgraph, arrays)
         core.Invoke(subgraph)
 
         def read(index: int) -> NDArray[Any]:
@@ -90,7 +98,9 @@ def serve() -> None:
     os.dup2(2, 1)
     runner: Runner | None = None
     outputs: Arrays
+    stopwatch = None
     while True:
+        result = None
         try:
             request, arrays = receive(sys.stdin.buffer)
         except EOFError:
@@ -103,6 +113,12 @@ def serve() -> None:
                     runner, outputs = onnx_runtime(path, *arrays), []
                 case {"load": "xla", "function": function}:
                     runner, outputs = xla(function, *arrays), []
+                case {"measure": method, "names": names, "arguments": arguments}:
+                    from tflconv.tools.stopwatch import Stopwatch
+
+                    stopwatch, outputs = stopwatch or Stopwatch(), []
+                    feeds = [] if names is None else [dict(zip(names, arrays, strict=True))]
+                    result = getattr(stopwatch, method)(*feeds, **arguments)
                 case {"signature": signature, "names": names, "outputs": wanted}:
                     assert isinstance(runner, LiteRT)
                     outputs = runner.call(signature, dict(zip(names, arrays, strict=True)), wanted)
@@ -112,7 +128,7 @@ def serve() -> None:
         except Exception as error:
             send(replies, {"error": str(error).strip() or type(error).__name__})
         else:
-            send(replies, {}, outputs)
+            send(replies, {"result": result}, outputs)
 
 
 if __name__ == "__main__":
