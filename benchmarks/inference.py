@@ -1,0 +1,86 @@
+"""Whether files give their source's results, and how long they take beside one another."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from statistics import median
+
+from benchmarks.cases import Case
+from tflconv.files import map_file
+from tflconv.ir.types import Array
+from tflconv.tools.bench import Entry, Report, delegation, profile, read_file
+from tflconv.tools.compare import compare
+from tflconv.tools.feeds import load_feeds
+from tflconv.tools.runtime import Feeds, RunError, Runtime
+
+_ROUNDS = 9
+
+
+def expected_outputs(case: Case) -> list[Array]:
+    """Those stored beside the model, or else ONNX Runtime's or XLA's."""
+    if case.inputs and (stored := case.inputs.with_name("expected.npz")).exists():
+        arrays = load_feeds(stored)
+        return [arrays[f"out{index}"] for index in range(len(arrays))]
+    with closing(Runtime()) as runtime:
+        if case.is_onnx:
+            runtime.load_onnx(case.model, memoryview(b""))
+        else:
+            runtime.load_xla(map_file(case.model), "main")
+        return runtime.run(case.feeds)
+
+
+def _fed(case: Case, model: dict, entry: Entry) -> Feeds:
+    """By name where the file keeps the source's names, and else in the order of its subgraph."""
+    if entry.inputs.keys() == case.feeds.keys():
+        return case.feeds
+    names = _in_order(model, entry, "inputs")
+    if len(names) != len(case.feeds):
+        raise RunError(f"it takes {len(names)} inputs, not {len(case.feeds)}")
+    return dict(zip(names, case.feeds.values(), strict=True))
+
+
+def _in_order(model: dict, entry: Entry, side: str) -> list[str]:
+    graph = model["subgraphs"][entry.subgraph]
+    slots = dict(getattr(entry, side))
+    order = [id(graph["tensors"][index]) for index in graph[side]]
+    return sorted(slots, key=lambda name: order.index(id(slots[name])))
+
+
+class Contender:
+    """A file in a process of its own. Raises RunError if it does not run, or is wrong."""
+
+    def __init__(self, case: Case, path: Path, expected: list[Array]) -> None:
+        self._model, [self._entry, *_] = read_file(path)
+        feeds, key = _fed(case, self._model, self._entry), self._entry.key
+        with closing(Runtime()) as runtime:
+            runtime.load_litert(path)
+            names = _in_order(self._model, self._entry, "outputs")
+            got = runtime.call(key, feeds, names).values() if key else runtime.run(feeds)
+        if len(got) != len(expected):
+            raise RunError(f"it gives {len(got)} outputs, not {len(expected)}")
+        for name, output, wanted in zip(names, got, expected, strict=True):
+            if problem := compare(name, output, wanted, case.is_quantized).problem:
+                raise RunError(f"{name} is wrong: {problem}")
+        self.runtime = Runtime()
+        self.runtime.measure("load_litert", feeds, path=str(path), signature=key, threads=1)
+
+    def describe(self) -> Report:
+        """Partitions, and times by op."""
+        arguments = self.runtime, self._model, self._entry
+        return delegation(*arguments) | profile(*arguments)
+
+
+def onnx_runtime(case: Case) -> Runtime:
+    runtime = Runtime()
+    runtime.measure("load_onnx", case.feeds, path=str(case.model))
+    return runtime
+
+
+def race(runtimes: Mapping[str, Runtime], seconds: float) -> dict[str, float]:
+    """Median milliseconds of thread CPU time. They take turns, so that drift falls on all alike."""
+    turns: dict[str, list[float]] = {name: [] for name in runtimes}
+    for _ in range(_ROUNDS):
+        for name, runtime in runtimes.items():
+            laps = runtime.measure("laps", runs=1, seconds=seconds / _ROUNDS, cpu=True)
+            turns[name].append(median(laps))
+    return {name: median(times) for name, times in turns.items()}
