@@ -126,6 +126,20 @@ def _module(arguments, body):
     return f"func.func public @main({arguments}) {{ {body} }}".encode()
 
 
+@pytest.mark.parametrize(
+    ("good", "bad", "cause"),
+    [
+        ("start_index_map = [0]", "start_index_map = 0", "not a list of axes"),
+        ("offset_dims = [1]", "offset_dims = [0, 1]", "do not match its slice sizes"),
+        ("array<i64: 1, 3>", "array<i64: 1, 4>", "does not fit"),
+    ],
+)
+def test_a_malformed_gather_is_refused(good, bad, cause):
+    text = exported(lambda x, i: x[i], normal(5, 3), WILD).mlir_module()
+    with pytest.raises(tflconv.ConversionError, match=cause):
+        tflconv.convert(text.replace(good, bad).encode())
+
+
 def test_any_comparator():
     text = """
         %0 = "stablehlo.sort"(%x) <{dimension = 0 : i64, is_stable = true}> ({

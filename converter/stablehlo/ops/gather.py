@@ -40,6 +40,14 @@ class Starts(NamedTuple):
     by_axis: dict[int, Value]
 
 
+def listed(numbers: Any, name: str) -> Axes:
+    """One list of the dimension numbers."""
+    axes = numbers.get(name, ()) if isinstance(numbers, dict) else None
+    if not isinstance(axes, tuple) or not all(isinstance(axis, int) for axis in axes):
+        raise Invalid(f"its {name} are not a list of axes")
+    return axes
+
+
 def _signed(indices: Value) -> Value:
     if not indices.dtype.is_integer:
         raise Invalid(f"its indices are {indices.dtype}")
@@ -53,6 +61,8 @@ def read_starts(
     x: Value, indices: Value, vector_axis: int, indexed: Axes, batching: Axes, paired: Axes
 ) -> Starts:
     """The index vectors hold the `indexed` axes; `batching` ones follow the `paired` of theirs."""
+    if not isinstance(vector_axis, int):
+        raise Invalid("its index_vector_dim is not an axis")
     indices = _signed(unsqueeze(indices, -1) if vector_axis == indices.rank else indices)
     vector_axis = normal_axis(vector_axis, indices.rank)
     agreed_size([indices.shape[vector_axis], len(indexed)], "the lengths of its index vectors")
@@ -124,19 +134,19 @@ def _windows(x: Value, starts: Mapping[int, Value], sizes: Dims) -> tuple[Value,
 def _gather(x: Item, indices: Value, sizes: Dims, numbers: dict[str, Any]) -> Any:
     [like, *_] = leaves(x)
     require_fit(like, sizes)
-    batching = numbers.get("operand_batching_dims", ())
+    batching = listed(numbers, "operand_batching_dims")
     starts = read_starts(
         like,
         indices,
         numbers.get("index_vector_dim", 0),
-        numbers.get("start_index_map", ()),
+        listed(numbers, "start_index_map"),
         batching,
-        numbers.get("start_indices_batching_dims", ()),
+        listed(numbers, "start_indices_batching_dims"),
     )
-    dropped = normal_axes((*numbers.get("collapsed_slice_dims", ()), *batching), like.rank)
+    dropped = normal_axes((*listed(numbers, "collapsed_slice_dims"), *batching), like.rank)
     kept = [axis for axis in range(like.rank) if axis not in dropped]
     rank = len(kept) + len(starts.batch)
-    offsets = normal_axes(numbers.get("offset_dims", ()), rank)
+    offsets = normal_axes(listed(numbers, "offset_dims"), rank)
     if len(offsets) != len(kept) or any(at_most(2, sizes[axis]) for axis in dropped):
         raise Invalid("its dimension numbers do not match its slice sizes")
     window, batch = iter(kept), iter(range(like.rank, like.rank + rank))

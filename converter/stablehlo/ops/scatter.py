@@ -21,6 +21,7 @@ from tflconv.ir.types import Type, boolean, i32
 from tflconv.stablehlo.bodies import promoted
 from tflconv.stablehlo.ops.gather import (
     clamped,
+    listed,
     one_window,
     read_starts,
     require_fit,
@@ -120,17 +121,17 @@ def _layout(
     x: Value, indices: Value, updates: Value, numbers: dict[str, Any]
 ) -> tuple[_Windows, list[int]]:
     """The windows, and the order of the updates' axes that has the batch's first."""
-    batching = numbers.get("input_batching_dims", ())
+    batching = listed(numbers, "input_batching_dims")
     starts = read_starts(
         x,
         indices,
         numbers.get("index_vector_dim", 0),
-        numbers.get("scatter_dims_to_operand_dims", ()),
+        listed(numbers, "scatter_dims_to_operand_dims"),
         batching,
-        numbers.get("scatter_indices_batching_dims", ()),
+        listed(numbers, "scatter_indices_batching_dims"),
     )
-    inserted = normal_axes((*numbers.get("inserted_window_dims", ()), *batching), x.rank)
-    inner = normal_axes(numbers.get("update_window_dims", ()), updates.rank)
+    inserted = normal_axes((*listed(numbers, "inserted_window_dims"), *batching), x.rank)
+    inner = normal_axes(listed(numbers, "update_window_dims"), updates.rank)
     outer = [axis for axis in range(updates.rank) if axis not in inner]
     if len(inner) + len(inserted) != x.rank or len(outer) != len(starts.batch):
         raise Invalid(f"its dimension numbers do not match its updates, {updates.type}")

@@ -166,6 +166,8 @@ def _first(items: Sequence[Item], comparator: Body, axis: int, count: Dim | None
 
 @lowers("sort", on=object)
 def sort(*items: Item, dimension: int = -1, is_stable: bool = False, regions: list[Body]) -> Any:
+    if not isinstance(dimension, int):
+        raise Invalid("its dimension is not an axis")
     return _first(items, regions[0], dimension)
 
 
@@ -186,6 +188,8 @@ def _declared_size(results: Sequence[Any], axis: int) -> int | None:
 
 @lowers("chlo.top_k", "mhlo.topk", "stablehlo.topk")
 def fixed_top_k(x: Value, *, k: int, largest: bool = True, is_stable: bool = True) -> Any:
+    if not isinstance(k, int):
+        raise Invalid("its k is not a number")
     return _top_k(x, k, largest)
 
 
