@@ -129,7 +129,7 @@ def _module(arguments, body):
 @pytest.mark.parametrize(
     ("good", "bad", "cause"),
     [
-        ("start_index_map = [0]", "start_index_map = 0", "not a list of axes"),
+        ("start_index_map = [0]", "start_index_map = 0", "not a list of integers"),
         ("offset_dims = [1]", "offset_dims = [0, 1]", "do not match its slice sizes"),
         ("array<i64: 1, 3>", "array<i64: 1, 4>", "does not fit"),
     ],

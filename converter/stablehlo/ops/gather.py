@@ -44,7 +44,7 @@ def listed(numbers: Any, name: str) -> Axes:
     """One list of the dimension numbers."""
     axes = numbers.get(name, ()) if isinstance(numbers, dict) else None
     if not isinstance(axes, tuple) or not all(isinstance(axis, int) for axis in axes):
-        raise Invalid(f"its {name} are not a list of axes")
+        raise Invalid(f"its {name} are not a list of integers")
     return axes
 
 
@@ -172,6 +172,7 @@ def _gather(x: Item, indices: Value, sizes: Dims, numbers: dict[str, Any]) -> An
 
 @lowers("gather", on=object)
 def gather(x: Item, indices: Value, *, dimension_numbers: dict[str, Any], slice_sizes: Dims) -> Any:
+    slice_sizes = listed({"slice_sizes": slice_sizes}, "slice_sizes")
     return _gather(x, indices, slice_sizes, dimension_numbers)
 
 
