@@ -31,12 +31,16 @@ def expected_outputs(case: Case) -> list[Array]:
 
 def _fed(case: Case, model: dict, entry: Entry) -> Feeds:
     """By name where the file keeps the source's names, and else in the order of its subgraph."""
-    if entry.inputs.keys() == case.feeds.keys():
-        return case.feeds
-    names = _in_order(model, entry, "inputs")
+    names = list(case.feeds)
+    if entry.inputs.keys() != set(names):
+        names = _in_order(model, entry, "inputs")
     if len(names) != len(case.feeds):
         raise RunError(f"it takes {len(names)} inputs, not {len(case.feeds)}")
-    return dict(zip(names, case.feeds.values(), strict=True))
+    feeds = dict(zip(names, case.feeds.values(), strict=True))
+    for name, tensor in entry.inputs.items():
+        if not feeds[name].ndim and tensor["shape"] is not None:  # onnx2tf has no scalars
+            feeds[name] = feeds[name].reshape([1] * len(tensor["shape"]))
+    return feeds
 
 
 def _in_order(model: dict, entry: Entry, side: str) -> list[str]:
@@ -59,6 +63,9 @@ class Contender:
         if len(got) != len(expected):
             raise RunError(f"it gives {len(got)} outputs, not {len(expected)}")
         for name, output, wanted in zip(names, got, expected, strict=True):
+            # Where the axes of size 1 stand changes neither the bytes nor the time.
+            if output.squeeze().shape == wanted.squeeze().shape:
+                output = output.reshape(wanted.shape)
             if problem := compare(name, output, wanted, case.is_quantized).problem:
                 raise RunError(f"{name} is wrong: {problem}")
         self.runtime = Runtime()

@@ -26,6 +26,8 @@ FORMAT = 1
 _SHOWN_ROWS = 20
 _SHOWN_INPUTS = 8
 _PROFILED_RUNS = 5
+#: The profiler counts whole microseconds, so shares of a shorter run mean little.
+_SHORTEST_MS = 0.1
 
 
 class Entry(NamedTuple):
@@ -213,19 +215,19 @@ def profile(runtime: Runtime, model: Table, entry: Entry) -> Report:
         rows = runtime.measure("profile", position=entry.position, runs=_PROFILED_RUNS)
     except RunError as error:
         return {"profile_problem": " ".join(str(error).split())}
-    ops = []
+    ops, ran = [], {row[2] for row in rows}
     for name, is_delegated, subgraph, index, calls, ms in rows:
         op = {"op": name, "subgraph": subgraph, "index": index, "tensor": ""}
         if not is_delegated:
             listed = model["subgraphs"][subgraph]["operators"]
             # The time of a loop or a branch is that of the ops in it, which have their own rows.
-            if index >= len(listed) or any(True for _ in called_subgraphs(listed[index])):
+            if index >= len(listed) or ran.intersection(called_subgraphs(listed[index])):
                 continue
             op = _describe(model, subgraph, index)
         ops.append(op | {"xnnpack": is_delegated, "calls": calls, "ms": ms})
     total = sum(op["ms"] for op in ops)
     inside = sum(op["ms"] for op in ops if op["xnnpack"])
-    return {"ops": ops, "xnnpack_share": inside / total if total else None}
+    return {"ops": ops, "xnnpack_share": inside / total if total >= _SHORTEST_MS else None}
 
 
 def format_report(report: Report) -> str:
