@@ -1,8 +1,10 @@
 """`tflconv.convert`."""
 
+import gc
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +19,7 @@ from tflconv.ir.function import Module
 from tflconv.ir.inputs import input_sizes
 from tflconv.ir.loops import unrolling
 from tflconv.ir.printer import format_module
+from tflconv.ir.progress import Progress
 from tflconv.model import Model, protect_inputs, scratch_file
 from tflconv.passes.interface import move_channels_last
 from tflconv.passes.state import declare_state
@@ -53,7 +56,9 @@ def convert(
     portable: bool = False,
     dump_ir: PathLike | None = None,
 ) -> Model:
-    """Convert a model to TFLite. Prints nothing; raises `ConversionError` if it is refused.
+    """Convert a model to TFLite. Raises `ConversionError` if it is refused.
+
+    Prints nothing, except a passing progress bar on a terminal or in a notebook.
 
     Args:
         source: A path, the bytes of a file, an `onnx.ModelProto` or a `jax.export.Exported`; or a
@@ -81,7 +86,7 @@ def convert(
     kept, custom = _names(keep_composites), _names(custom_ops)
     extensions = Extensions(_by_name(rules), kept, custom, portable, allow_custom_ops)
     observe = _dumper(Path(dump_ir)) if dump_ir else lambda name, module: None
-    with collecting_warnings() as warnings, unrolling(unroll), extended(extensions):
+    with _long_work(), collecting_warnings() as warnings, unrolling(unroll), extended(extensions):
         imported, entries, files = load_entries(sources, sizes, signatures or {})
         extensions.check_names()
         if output is not None:
@@ -97,8 +102,9 @@ def convert(
     tables = export_model(lowered, example)
     path, owner = (Path(output), None) if output is not None else scratch_file()
     try:
-        with replacing(path) as file:
-            write_model(tables, file)
+        total = sum(blob.size for blob in tables["buffers"])
+        with replacing(path) as file, Progress("writing", total) as bar:
+            write_model(tables, file, bar.advance)
     except OSError as error:
         cause = f"'{path}' cannot be written: {error.strerror}"
         raise refusal(cause, "check that the folder exists, is writable and has room") from None
@@ -106,6 +112,18 @@ def convert(
     summary = summarize(lowered, tables, path.stat().st_size, seconds, warnings)
     origin = Origin(entries, files, imported._replace(state=module.state), turned)
     return Model(path.absolute(), owner, summary, origin)
+
+
+@contextmanager
+def _long_work() -> Iterator[None]:
+    """One line for all progress bars, and few searches for garbage in graphs that hold little."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and max(thresholds[0], 100_000))
+    try:
+        with Progress("converting"):
+            yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _names(given: str | Iterable[str]) -> list[str]:

@@ -9,11 +9,10 @@ import numpy as np
 from tflconv.ir.constants import evaluate
 from tflconv.ir.dims import static
 from tflconv.ir.node import SMALL, Const
+from tflconv.ir.streaming import blocks_of
 from tflconv.ir.types import Array, Quantization, Type, bf16
 from tflconv.schema.fields import Table
 from tflconv.schema.writer import Blob
-
-_CHUNK_BYTES = 1 << 22
 
 
 def blob_of(value: Const) -> tuple[object, Blob]:
@@ -49,18 +48,11 @@ def _packed(array: Array, bits: int) -> Array:
 
 
 def _chunks(value: Const) -> Iterator[memoryview]:
-    array = evaluate(value)
-    # A piece of packed elements must end with a byte, as each of a flat array's does.
-    for piece in _pieces(array.ravel() if value.dtype.bits < 8 else array):
-        yield _stored(piece, value.type).reshape(-1).view(np.uint8).data
-
-
-def _pieces(array: Array) -> Iterator[Array]:
-    """`array` in order, a few megabytes at a time: a transposed view is never copied whole."""
-    row_bytes = array.nbytes // len(array)
-    if row_bytes > _CHUNK_BYTES:
-        for row in array:
-            yield from _pieces(row)
-    else:
-        step = _CHUNK_BYTES // row_bytes
-        yield from (array[start : start + step] for start in range(0, len(array), step))
+    left = np.zeros(0, value.dtype.numpy)
+    for block in blocks_of(value):
+        if value.dtype.bits < 8:  # a piece of packed elements must end with a byte
+            block = np.concatenate([left, block])
+            block, left = np.split(block, [block.size // 8 * 8])
+        yield _stored(block, value.type).view(np.uint8).data
+        del block  # before the next is computed
+    yield _stored(left, value.type).view(np.uint8).data

@@ -40,8 +40,11 @@ class Blob(NamedTuple):
         return Blob(len(data), lambda: [data])
 
 
-def write_model(model: Table, file: BinaryIO) -> None:
-    """Write a `Model` table, whose `buffers` are Blobs, to an empty, seekable, readable file."""
+def write_model(model: Table, file: BinaryIO, advance: Callable[[int], object] = int) -> None:
+    """Write a `Model` table, whose `buffers` are Blobs, to an empty, seekable, readable file.
+
+    `advance` is told the size of each piece of a buffer as it is done.
+    """
     blobs: list[Blob] = model["buffers"]
     payload = sum(blob.size + ALIGNMENT + 4 for blob in blobs)
     by_offset = payload > FLATBUFFER_LIMIT
@@ -51,7 +54,7 @@ def write_model(model: Table, file: BinaryIO) -> None:
         header, holes = _Encoder(by_offset).model(model)
 
     file.write(header)
-    store = _BlobStore(file)
+    store = _BlobStore(file, advance)
     for hole, blob in holes:
         start = store.add(blob)
         if by_offset:
@@ -153,8 +156,8 @@ class _Encoder:
 class _BlobStore:
     """Appends aligned byte vectors to a file. Equal contents, such as tied weights, go in once."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+    def __init__(self, file: BinaryIO, advance: Callable[[int], object]) -> None:
+        self._file, self._advance = file, advance
         self._end = file.tell()
         self._starts: dict[tuple[int, bytes], int] = {}
 
@@ -162,15 +165,20 @@ class _BlobStore:
         chunks = iter(blob.chunks())
         first = next(chunks)
         fingerprint = (blob.size, bytes(first[:_FINGERPRINT]))
-        chunks = chain([first], chunks)
+        chunks = chain(iter([first]), chunks)
+        del first  # it can be large
         if (start := self._starts.get(fingerprint)) is not None:
             if self._holds(start, chunks):
+                self._advance(blob.size)
                 return start
             chunks = iter(blob.chunks())
         start = self._end + 4 + -(self._end + 4) % ALIGNMENT
         length = struct.pack("<I", min(blob.size, 2**32 - 1))
         self._file.write(length.rjust(start - self._end, b"\0"))
-        self._end = start + sum(self._file.write(chunk) for chunk in chunks)
+        self._end = start
+        for chunk in chunks:
+            self._end += self._file.write(chunk)
+            self._advance(len(chunk))
         if self._end != start + blob.size:
             raise ValueError(f"a buffer of {blob.size} bytes gave {self._end - start}")
         self._starts[fingerprint] = start

@@ -1,6 +1,9 @@
 """The `convert` and `tflconv` commands. Each imports what it needs only when it runs."""
 
+import gc
+import os
 import sys
+from typing import Any
 
 import typer
 
@@ -8,6 +11,7 @@ from tflconv.cli.bench import bench_command
 from tflconv.cli.common import VersionFlag
 from tflconv.cli.convert import convert_command
 from tflconv.cli.ops import ops_command
+from tflconv.cli.shortcut import plain_arguments
 
 
 def _application() -> typer.Typer:
@@ -33,17 +37,42 @@ app.command("ops")(ops_command)
 app.command("bench")(bench_command)
 
 
-def _run(application: typer.Typer) -> None:
+def _run(application: typer.Typer, convert_words: list[str]) -> None:
     # A console whose encoding lacks a name's letters should not end the run.
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    application()
+    # Idle BLAS threads would spin, each for as long as a small conversion takes.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    # Modules and graphs live to the end, so searching them for garbage is wasted.
+    gc.set_threshold(1_000_000)
+    try:
+        # On Windows it is Typer that expands wildcards.
+        if os.name != "nt" and (arguments := plain_arguments(convert_command, convert_words)):
+            _convert(arguments)
+        else:
+            application()
+    finally:
+        gc.freeze()
+
+
+def _convert(arguments: dict[str, Any]) -> None:
+    """Run the command, and end as Typer would."""
+    try:
+        convert_command(**arguments)
+        sys.stdout.flush()
+    except typer.Exit as end:
+        sys.exit(end.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
 
 
 def main() -> None:
-    _run(app)
+    _run(app, sys.argv[2:] if sys.argv[1:2] == ["convert"] else [])
 
 
 def convert_main() -> None:
-    _run(convert_app)
+    _run(convert_app, sys.argv[1:])

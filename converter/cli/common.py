@@ -2,7 +2,6 @@
 
 import json
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -65,6 +64,8 @@ def reporting(subject: Path | str, as_json: bool) -> Iterator[None]:
         if isinstance(error, tflconv.RunError):
             cause, _, remedy = str(error).partition(": ")
             fail(Status.USAGE, [Problem("", "", cause, remedy)])
-        print("\n".join(map(printable, traceback.format_exc().splitlines())), file=sys.stderr)
+        from traceback import format_exc
+
+        print("\n".join(map(printable, format_exc().splitlines())), file=sys.stderr)
         hint = "please report it, with the text above, your command and if you can the model"
         fail(Status.BUG, [Problem("", "", f"this is a bug in tflconv {tflconv.__version__}", hint)])

@@ -19,7 +19,7 @@ def const(data: Any, dtype: DType | None = None) -> Const:
         return Const(convert_array(array, dtype), dtype) if dtype else Const(array, dtype_of(array))
 
 
-class _Decoded(Value):
+class _Deferred(Value):
     decode: Callable[[], Array]
     declared: Type
     foldable = False
@@ -34,7 +34,29 @@ class _Decoded(Value):
 def deferred(decode: Callable[[], Array], declared: Type) -> Const:
     """A constant that is decoded when it is needed, and not kept, unless it is small."""
     is_small = static([declared.size])[0] <= SMALL
-    return Const(decode() if is_small else _Decoded(decode, declared), declared.dtype)
+    return Const(decode() if is_small else _Deferred(decode, declared), declared.dtype)
+
+
+class Decoded(Value):
+    """Elements that are each spelled by a row along the last axis of `codes`, such as digits."""
+
+    decode: Callable[[Array], Array]
+    codes: Value
+    element: DType
+    foldable = False
+
+    def infer(self) -> Type:
+        return Type(self.element, self.codes.shape[:-1])
+
+    def evaluate(self, codes: Array) -> Array:
+        return self.decode(np.ascontiguousarray(codes).reshape(-1)).reshape(codes.shape[:-1])
+
+
+def decoded(decode: Callable[[Array], Array], codes: Array, element: DType) -> Const:
+    """Like `deferred`, but `decode` takes any flat run of whole rows, so the constant streams."""
+    if codes.size <= SMALL * codes.shape[-1]:
+        return Const(decode(codes.reshape(-1)).reshape(codes.shape[:-1]), element)
+    return Const(Decoded(decode, Const(codes), element), element)
 
 
 def sizes(dims: Iterable[Dim], dtype: DType = i64) -> Value:
@@ -98,6 +120,8 @@ def scalar(value: Operand | None) -> float | None:
 
 def fold(value: Value) -> Value:
     """`value` with no op left in it, if its contents are known; otherwise `value`."""
+    if value.footprint is None and value.known is None and type(value) is not Result:
+        return value
     if isinstance(value, Const) or len(value.types) != 1:
         return value
     if isinstance(value, Result) and isinstance(value.op, Bundle):

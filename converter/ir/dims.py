@@ -71,20 +71,21 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Poly:
     """A sum of monomials with integer coefficients, at least one of them not constant."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "atom", "floor", "products", "sums", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self._hash = hash(frozenset(terms.items()))
-
-    @property
-    def atom(self) -> Atom | None:
-        """The atom that this is, if it is nothing more."""
-        if len(self.terms) == 1:
-            [(monomial, coefficient)] = self.terms.items()
+        #: The atom that this is, if it is nothing more.
+        self.atom: Atom | None = None
+        if len(terms) == 1:
+            [(monomial, coefficient)] = terms.items()
             if coefficient == 1 and len(monomial) == 1:
-                return monomial[0]
-        return None
+                self.atom = monomial[0]
+        # Layer after layer does the same arithmetic on the same sizes, so results are kept.
+        self.sums: dict[Dim, Dim] = {}
+        self.products: dict[Dim, Dim] = {}
+        self.floor: int | None = None
 
     def __hash__(self) -> int:
         return self._hash
@@ -96,30 +97,34 @@ class Poly:
         raise TypeError(f"whether {self} is zero is not known until run time")
 
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Poly):
+        if not isinstance(other, _DIM_TYPES):
             return NotImplemented
-        return _collect([*self.terms.items(), *terms_of(other).items()])
+        if (total := self.sums.get(other)) is None:
+            total = self.sums[other] = _collect([*self.terms.items(), *terms_of(other).items()])
+        return total
 
     def __mul__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | Poly):
+        if not isinstance(other, _DIM_TYPES):
             return NotImplemented
-        return _collect(
-            (tuple(sorted(left + right, key=_by_age)), a * b)
-            for left, a in self.terms.items()
-            for right, b in terms_of(other).items()
-        )
+        if (total := self.products.get(other)) is None:
+            total = self.products[other] = _collect(
+                (tuple(sorted(left + right, key=_by_age)), a * b)
+                for left, a in self.terms.items()
+                for right, b in terms_of(other).items()
+            )
+        return total
 
     def __radd__(self, other: int) -> Dim:
-        return self.__add__(other)
+        return self if type(other) is int and other == 0 else self.__add__(other)
 
     def __rmul__(self, other: int) -> Dim:
-        return self.__mul__(other)
+        return self if type(other) is int and other == 1 else self.__mul__(other)
 
     def __neg__(self) -> Dim:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other if isinstance(other, int | Poly) else NotImplemented
+        return self + -other if isinstance(other, _DIM_TYPES) else NotImplemented
 
     def __rsub__(self, other: int) -> Dim:
         return -self + other
@@ -144,6 +149,7 @@ class Poly:
         return "-" * (words[0] == "-") + " ".join(words[1:])
 
 
+_DIM_TYPES = (int, Poly)
 Dim: TypeAlias = int | Poly
 Dims: TypeAlias = tuple[Dim, ...]
 
@@ -210,8 +216,16 @@ def _arguments(kind: str, dims: Iterable[Dim]) -> tuple[Dim, ...]:
 # ---- Bounds --------------------------------------------------------------------------------
 
 
-def lower_bound(dim: Dim, effort: int = 3) -> int:
+def lower_bound(dim: Dim) -> int:
     """A number that `dim` never falls below."""
+    if isinstance(dim, int):
+        return dim
+    if dim.floor is None:
+        dim.floor = _lower_bound(dim, effort=3)
+    return dim.floor
+
+
+def _lower_bound(dim: Dim, effort: int) -> int:
     if isinstance(dim, int):
         return dim
     bound = 0
@@ -229,13 +243,13 @@ def lower_bound(dim: Dim, effort: int = 3) -> int:
     weight = dim.terms[(term,)]
     rest = dim - weight * term.dim
     if term.kind != "floordiv":
-        cases = [lower_bound(rest + weight * arg, effort - 1) for arg in term.args]
+        cases = [_lower_bound(rest + weight * arg, effort - 1) for arg in term.args]
         any_holds = term.kind == ("max" if weight > 0 else "min")
         return max(bound, max(cases) if any_holds else min(cases))
     numerator, divisor = term.args
     if isinstance(divisor, int):
         scaled = divisor * rest + weight * (numerator - (divisor - 1 if weight > 0 else 0))
-        return max(bound, -(-lower_bound(scaled, effort - 1) // divisor))
+        return max(bound, -(-_lower_bound(scaled, effort - 1) // divisor))
     return bound
 
 
@@ -301,6 +315,8 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 def broadcast(*dims: Dim) -> Dim:
     """The size that axes of these sizes stretch to: each is 1 or that size."""
+    if len(stretched := {*dims} - {1}) == 1:
+        return stretched.pop()
     args = tuple(dim for dim in _arguments("broadcast", dims) if dim != 1)
     if len(args) <= 1:
         return args[0] if args else 1

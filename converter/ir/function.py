@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import filterfalse
+from operator import is_
 from typing import NamedTuple
 
 from tflconv.ir.constants import fold
-from tflconv.ir.diagnostics import located
-from tflconv.ir.dims import Dim, Symbol, symbol_of, symbols_in
+from tflconv.ir.diagnostics import current_location
+from tflconv.ir.dims import Dim, Symbol, symbols_in
 from tflconv.ir.node import Param, Value, serials
 from tflconv.ir.types import Type
 
@@ -31,22 +33,24 @@ class Function:
     ) -> None:
         self.params, self.results = tuple(params), tuple(results)
         self.free_symbols = free_symbols
+        own = set(self.params)
         self.sources: dict[Symbol, Value] = {
-            symbol: x for symbol, x in (sources or {}).items() if x in self.params
+            symbol: x for symbol, x in (sources or {}).items() if x in own
         }
         #: Every value, each after all that it needs.
         self.nodes = self._schedule(sources or {})
 
     def _schedule(self, sources: Mapping[Symbol, Value]) -> list[Value]:
         done: dict[Value, None] = {}
+        is_done = done.__contains__
         stack = [*reversed(self.results), *reversed(self.params)]
         while stack:
             node = stack[-1]
             if node in done:
                 stack.pop()
-            elif pending := [x for x in reversed(node.operands) if x not in done]:
+            elif pending := [*filterfalse(is_done, reversed(node.operands))]:
                 stack += pending
-            elif missing := [s for s in node.symbols if not self._provides(s)]:
+            elif node.symbols and (missing := [*filterfalse(self._provides, node.symbols)]):
                 source = source_of(missing[0], sources)
                 if source in done:
                     self.sources[missing[0]] = source
@@ -54,7 +58,7 @@ class Function:
                     stack.append(source)
             else:
                 done[stack.pop()] = None
-                for symbol in symbols_given_by(node):
+                for symbol in node.gives:
                     if not self._provides(symbol):
                         self.sources[symbol] = node
         return list(done)
@@ -142,25 +146,30 @@ def source_of(symbol: Symbol, sources: Mapping[Symbol, Value]) -> Value:
     return source
 
 
-def symbols_given_by(node: Value) -> list[Symbol]:
+def symbols_given_by(node: Value) -> tuple[Symbol, ...]:
     """The symbols that can be read off the shape of `node`."""
-    return [] if node.type.is_static else [s for s in map(symbol_of, node.shape) if s]
+    return node.gives
 
 
 def regions_of(node: Value) -> dict[str, Function]:
-    return node.fields_of_role("region") if "region" in node.roles.values() else {}
+    return node.fields_of_role("region") if node.has_regions else {}
 
 
 def rebuild(node: Value, operands: Sequence[Value], **changes: object) -> Value:
     """`node` on new operands and at its old location; `node` itself if nothing changed."""
-    if not changes and all(a is b for a, b in zip(operands, node.operands, strict=True)):
+    if not changes and all(map(is_, operands, node.operands)):
         return node
-    with located(node.location):
+    token = current_location.set(node.location)  # `located` costs as much as the rest
+    try:
         return node.with_operands(operands, **changes)
+    finally:
+        current_location.reset(token)
 
 
 def map_regions(node: Value, transform: Callable[[Function], Function]) -> dict[str, Function]:
     """The changes that applying a pass to the regions of `node` makes, for `rebuild`."""
+    if not node.has_regions:
+        return {}
     regions = regions_of(node).items()
     return {name: new for name, old in regions if (new := transform(old)) is not old}
 

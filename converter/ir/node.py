@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
+from operator import attrgetter
 from typing import Any, ClassVar, Self, TypeAlias, dataclass_transform
 
 import numpy as np
@@ -63,6 +64,10 @@ class Value:
     foldable: ClassVar[bool] = True
     #: Whether `evaluate` only moves elements, and so works on arrays of dims too.
     moves_only: ClassVar[bool] = False
+    #: Whether `evaluate` works on each element by itself, and so on any part of its operands.
+    is_pointwise: ClassVar[bool] = False
+    has_regions: ClassVar[bool] = False
+    _fields: ClassVar[attrgetter[Any]]
     _special: ClassVar[tuple[tuple[str, str], ...]] = ()
 
     type: Type
@@ -70,6 +75,8 @@ class Value:
     operands: Values
     #: The run-time sizes that the op's attributes mention. They are operands in all but name.
     symbols: tuple[Symbol, ...]
+    #: The symbols that can be read off its shape.
+    gives: tuple[Symbol, ...] = ()
     location: Location
     serial: int
     #: How many stored elements the value is computed from, or None if it is not constant.
@@ -84,11 +91,13 @@ class Value:
         cls.roles = inherited | {k: _ROLES.get(v, "attribute") for k, v in declared.items()}
         cls.__match_args__ = tuple(cls.roles)  # type: ignore[misc]
         cls._special = tuple(item for item in cls.roles.items() if item[1] != "attribute")
+        cls.has_regions = "region" in cls.roles.values()
+        cls._fields = attrgetter("__class__", *cls.roles)
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         fields = self.__dict__
-        fields.update(zip(self.__match_args__, args, strict=False), **keywords)
-        if len(args) > len(self.roles) or not keywords.keys() <= self.roles.keys():
+        fields.update(zip(self.__match_args__, args), **keywords)  # noqa: B905  (it is slow)
+        if len(args) > len(self.roles) or (keywords and not keywords.keys() <= self.roles.keys()):
             raise TypeError(f"{type(self).__name__} takes {', '.join(self.roles)}")
         self.location = current_location.get()
         self.normalize()
@@ -101,8 +110,9 @@ class Value:
         if self.type.is_static:
             self._learn_contents()
         else:
-            for symbol in map(symbol_of, self.type.shape):
-                if symbol and symbol.origin is None:
+            self.gives = tuple(filter(None, map(symbol_of, self.type.shape)))
+            for symbol in self.gives:
+                if symbol.origin is None:
                     symbol.origin = self
 
     def _gather_fields(self) -> None:
@@ -130,6 +140,8 @@ class Value:
         self.symbols = oldest_first(symbols) if symbols else ()
 
     def _learn_contents(self) -> None:
+        if self.operands and all(x.footprint is None and x.known is None for x in self.operands):
+            return
         size = sum(static([t.size])[0] for t in self.types if t.is_static)
         if self.foldable and not self.symbols and all(t.is_static for t in self.types):
             footprints = [x.footprint for x in self.operands if x.footprint is not None]
@@ -218,7 +230,7 @@ class Value:
     @property
     def key(self) -> tuple[object, ...]:
         """Equal for two ops exactly if one can stand for the other."""
-        return (type(self), *[getattr(self, name) for name in self.__match_args__])
+        return self._fields(self)  # type: ignore[no-any-return]
 
     def compute(self, *operands: Any) -> Any:
         """`evaluate`, with the result in this op's own dtype."""
@@ -234,6 +246,8 @@ class Value:
 
     def with_operands(self, operands: Iterable[Value], **changes: Any) -> Self:
         """The same op on other operands, given in the order of `self.operands`."""
+        operands = tuple(operands)
+        is_alike = not changes and all(map(_is_alike, operands, self.operands))
         supply = iter(operands)
         for name, role in self._special:
             field = getattr(self, name)
@@ -241,7 +255,13 @@ class Value:
                 changes[name] = next(supply)
             elif role == "operands":
                 changes[name] = tuple(item and next(supply) for item in field)
-        return self.replace(**changes)
+        if not is_alike:
+            return self.replace(**changes)
+        # What building it would find out is the same as before.
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__ | changes
+        twin.operands, twin.location, twin.serial = operands, current_location.get(), next(serials)
+        return twin
 
     def fields_of_role(self, *roles: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name, role in self.roles.items() if role in roles}
@@ -275,6 +295,14 @@ class Value:
 
 Values: TypeAlias = tuple[Value, ...]
 Operand: TypeAlias = Value | float | int | Poly
+
+
+def _is_alike(a: Value, b: Value) -> bool:
+    """Whether an op can learn no more and no less from one operand than from the other."""
+    if a is b:
+        return True
+    is_opaque = a.footprint is b.footprint is None and a.known is b.known is None
+    return is_opaque and a.types == b.types
 
 
 def _may_overflow(dim: Dim | None) -> bool:

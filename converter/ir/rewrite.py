@@ -10,12 +10,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from itertools import chain, filterfalse
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from tflconv.ir.constants import fold
 from tflconv.ir.diagnostics import ConversionError, Problem, Unsupported, current_location
 from tflconv.ir.dims import Symbol
-from tflconv.ir.function import Function, map_regions, rebuild, source_of, symbols_given_by
+from tflconv.ir.function import Function, map_regions, source_of
 from tflconv.ir.node import Param, Value
 
 Rule = Callable[[Any], Value | None]
@@ -100,7 +101,7 @@ class _Sweep:
         self.sources: dict[Symbol, Value] = {
             s: x for s, x in function.sources.items() if isinstance(x, Param)
         }
-        self.uses = Counter(x for node in function.nodes for x in node.operands)
+        self.uses = Counter(chain.from_iterable([node.operands for node in function.nodes]))
         self.uses.update(function.results)
         self._problems: list[Problem] = []
         self.rules_applied = 0
@@ -148,7 +149,7 @@ class _Sweep:
                     raise AssertionError(f"the rules never settle on {node} at {node.location}")
 
     def _unfinished(self, node: Value) -> list[Value]:
-        if pending := [x for x in reversed(node.operands) if x not in self._final]:
+        if pending := [*filterfalse(self._final.__contains__, reversed(node.operands))]:
             return pending
         for symbol in node.symbols:
             if symbol not in self.sources and symbol not in self._function.free_symbols:
@@ -161,16 +162,18 @@ class _Sweep:
     def _record(self, node: Value, current: Value, result: Value) -> None:
         self._final[node] = self._final[current] = result
         if result is not node:
-            self.uses[result] += self.uses[node]
-        for symbol in symbols_given_by(result):
+            self.uses[result] = self.uses.get(result, 0) + self.uses.get(node, 0)
+        for symbol in result.gives:
             if symbol not in self._function.free_symbols:
                 self.sources.setdefault(symbol, result)
 
     def _visit(self, node: Value) -> tuple[Value, Value]:
         """`node` on its final operands, and what should stand in its place."""
         current_location.set(node.location)
-        regions = map_regions(node, self._rewrite_region)
-        current = rebuild(node, [self._final[x] for x in node.operands], **regions)
+        current, operands = node, tuple(map(self._final.__getitem__, node.operands))
+        regions = map_regions(node, self._rewrite_region) if node.has_regions else {}
+        if regions or operands != node.operands:
+            current = node.with_operands(operands, **regions)
         if (folded := fold(current)) is not current:
             return current, folded
         key = current.key
@@ -214,6 +217,8 @@ class _Sweep:
 
 def _check_types(rule: Rule, op: Value, replacement: Value) -> None:
     """Symbolic sizes can be spelled in more than one way; all else must be the same."""
+    if op.types == replacement.types:
+        return
     same = len(op.types) == len(replacement.types) and all(
         old.dtype is new.dtype
         and len(old.shape) == len(new.shape)

@@ -24,6 +24,7 @@ from tflconv.ir.inputs import InputSizes
 from tflconv.ir.narrow import no_such_tensor
 from tflconv.ir.node import Param, Value
 from tflconv.ir.ops.control import RanksDiffer, Varying, composite
+from tflconv.ir.progress import Progress
 from tflconv.ir.types import Attributes, Type
 from tflconv.onnx import ops
 from tflconv.onnx.containers import CONTAINER_OPS, flattened, guarded, joined
@@ -75,12 +76,14 @@ def import_model(model: Model, weights: Weights, sizes: InputSizes) -> Module:
             f"the model uses opset {opsets['']}, and the newest known is {NEWEST_OPSET}",
             f"export it with opset {NEWEST_OPSET} or lower, or upgrade tflconv",
         )
-    graph, importer = model.graph, Importer(weights, model.definitions())
+    graph, bar = model.graph, Progress("reading", len(model.graph.nodes))
+    importer = Importer(weights, model.definitions(), bar)
     inputs = [value for value in graph.inputs if value.name not in graph.initializers]
     sizes.check_names({value.name: value.shape for value in inputs})
     params = {value.name: importer.param(value, sizes) for value in inputs}
     try:
-        results = importer.graph(graph, params, _Frame(ChainMap(), opsets, {}))
+        with bar:
+            results = importer.graph(graph, params, _Frame(ChainMap(), opsets, {}))
     except Failed as failure:
         raise ConversionError(importer.problems + failure.problems) from None
     for output, result in zip(graph.outputs, results, strict=True):
@@ -98,8 +101,10 @@ def import_model(model: Model, weights: Weights, sizes: InputSizes) -> Module:
 
 
 class Importer:
-    def __init__(self, weights: Weights, functions: dict[tuple[str, str, str], Definition]) -> None:
-        self._weights, self._functions = weights, functions
+    def __init__(
+        self, weights: Weights, functions: dict[tuple[str, str, str], Definition], bar: Progress
+    ) -> None:
+        self._weights, self._functions, self._bar = weights, functions, bar
         self._varying: dict[object, Varying] = defaultdict(set)
         self._expansion = 0
         self._extensions = extensions()
@@ -142,6 +147,7 @@ class Importer:
             pending = live_nodes(nodes, wanted)[::-1]
             while pending:
                 node = pending.pop()
+                self._bar.advance(frame.depth == 1)
                 try:
                     try:
                         conditions += self._node(node, frame, declarations)
@@ -308,8 +314,10 @@ class Importer:
         return resolved
 
     def _value(self, name: str, frame: _Frame) -> Any:
-        names = next((names for names in frame.scope.maps if name in names), None)
-        if names is None:
+        for names in frame.scope.maps:
+            if name in names:
+                break
+        else:
             raise Invalid(f"nothing defines the value '{name}'")
         if isinstance(names[name], Tensor):
             tensor, names[name] = names[name], None
