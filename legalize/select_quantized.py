@@ -13,6 +13,7 @@ class _Annotated(Value):
     x: Value
     quantization: Quantization
     element: DType
+    is_pointwise = True
 
     def infer(self) -> Type:
         return Type(self.element, self.x.shape, self.quantization)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tflconv.ir.build import move_axis, reshape, transpose
-from tflconv.ir.constants import constant
+from tflconv.ir.constants import constant, evaluate
 from tflconv.ir.dims import Dims, is_static, product, static
 from tflconv.ir.node import Axes, Value
 from tflconv.ir.ops.elementwise import Div, Mul
@@ -14,6 +14,7 @@ from tflconv.ir.ops.linear import Conv, Dense
 from tflconv.ir.ops.movement import Reshape, Transpose
 from tflconv.ir.ops.windows import AveragePool, ResizeBilinear, Upsample
 from tflconv.ir.rewrite import Rules, used_once
+from tflconv.ir.streaming import first_row
 from tflconv.ir.types import Array, f32
 
 IMAGES = Rules()
@@ -123,8 +124,9 @@ def _interpolates(op: Dense) -> bool:
     if op.bias or op.dtype is not f32 or not op.weights.is_constant:
         return False
     new, old = static(op.weights.shape)
-    if min(new, old) < 2 or (weights := constant(op.weights)) is None:
+    if min(new, old) < 2 or not np.isclose(abs(first_row(op.weights)).sum(), 1, 0.1):
         return False
+    weights = evaluate(op.weights)
     positions = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
     wanted = np.maximum(1 - abs(positions[:, None] - np.arange(old)), 0)
     # The positions were rounded to float32.

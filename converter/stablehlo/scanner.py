@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NoReturn, TypeVar
 
 from tflconv.ir.diagnostics import refusal
+from tflconv.ir.pages import STRIDE_BYTES, release
 
 _T = TypeVar("_T")
 
@@ -50,7 +51,7 @@ class Scanner:
 
     def __init__(self, data: memoryview) -> None:
         self.data = data
-        self.position = self._end_of_last = self._depth = self.groups = 0
+        self.position = self._end_of_last = self._depth = self._released = self.groups = 0
         self.advance(0)
 
     def advance(self, position: int) -> None:
@@ -118,6 +119,9 @@ class Scanner:
             end, step = end + step, min(2 * step, 1 << 16)
             if end >= len(self.data):
                 self.reject(f"the file ends before the closing {character.decode()}")
+            if end - self._released > STRIDE_BYTES:
+                release(self.data[self._released : end])
+                self._released = end
         self.advance(end + at)
         return self.data[start : end + at]
 

@@ -3,17 +3,16 @@
 import binascii
 import math
 import re
-from functools import partial
 
 import numpy as np
 
 from tflconv.ir import types
 from tflconv.ir.build import broadcast_to
-from tflconv.ir.constants import deferred
+from tflconv.ir.constants import decoded
 from tflconv.ir.diagnostics import Invalid, Unsupported, refusal
 from tflconv.ir.dims import MAX_SIZE
 from tflconv.ir.node import Const, Value
-from tflconv.ir.types import Array, DType, Type, convert_array
+from tflconv.ir.types import Array, DType, convert_array
 from tflconv.stablehlo.syntax import Dense, TensorType, Uniform
 from tflconv.stablehlo.values import Complex, Item, Quantized
 
@@ -75,12 +74,9 @@ def _tensor(dense: Dense, dtype: DType, shape: tuple[int, ...], item: tuple[int,
             bits = np.unpackbits(_bytes(dense.data), count=count, bitorder="little")
             return Const(bits.astype(bool).reshape(shape))
         if stored == count and len(dense.data) * 4 == count * dtype.bits:
-            return deferred(partial(_from_hex, dense.data, dtype, whole), Type(dtype, whole))
-        array = (
-            _from_hex(dense.data, dtype, (-1,))
-            if len(dense.data) * 4 == width * dtype.bits
-            else None
-        )
+            digits = np.frombuffer(dense.data, np.uint8).reshape(*whole, dtype.bits // 4)
+            return decoded(lambda some: _from_hex(some.data, dtype), digits, dtype)
+        array = _from_hex(dense.data, dtype) if len(dense.data) * 4 == width * dtype.bits else None
     else:
         array = _from_literals(_LITERAL.findall(dense.data), dtype)
     if array is not None and array.size == count:
@@ -103,8 +99,8 @@ def _from_bits(bits: Array, dtype: DType) -> Array:
     return bits != 0 if dtype is types.boolean else bits.view(dtype.numpy)
 
 
-def _from_hex(digits: memoryview, dtype: DType, shape: tuple[int, ...]) -> Array:
-    return _from_bits(_bytes(digits), dtype).reshape(shape)
+def _from_hex(digits: memoryview, dtype: DType) -> Array:
+    return _from_bits(_bytes(digits), dtype)
 
 
 def _from_literals(words: list[bytes], dtype: DType) -> Array:
