@@ -67,6 +67,19 @@ def write_model(model: Table, file: BinaryIO, advance: Callable[[int], object] =
     file.write(header)
 
 
+#: A field's number, and how it is stored.
+_Slot = tuple[int, str]
+
+
+class _Mould(NamedTuple):
+    """The layout of tables that have the same fields. Offsets count from the end, as it grows."""
+
+    layout: struct.Struct
+    #: Where each child's address is.
+    ends: list[int]
+    vtable: int
+
+
 class _Encoder:
     """Turns tables into a flatbuffer, leaving a hole for the address of each buffer."""
 
@@ -75,6 +88,7 @@ class _Encoder:
         self._by_offset = by_offset
         self._holes: list[tuple[int, Blob]] = []
         self._shared: dict[object, int] = {}
+        self._moulds: dict[object, _Mould] = {}
 
     def model(self, model: Table) -> tuple[bytearray, list[tuple[int, Blob]]]:
         self._builder.Finish(self._table("Model", model), IDENTIFIER)
@@ -82,31 +96,64 @@ class _Encoder:
         return header, [(len(header) - from_end, blob) for from_end, blob in self._holes]
 
     def _table(self, name: str, table: Table) -> int:
-        fields, builder = fields_of(name), self._builder
-        scalars: list[tuple[str, int, Any, int]] = []
-        children: list[tuple[int, int]] = []
+        fields = fields_of(name)
+        children: dict[_Slot, int] = {}
+        scalars: dict[_Slot, Any] = {}
         for key, value in table.items():
             if key not in fields:
                 raise KeyError(f"{name} has no field {key!r}")
-            field = fields[key]
             if value is None:
                 continue
-            if field.is_vector:
-                children.append((field.slot, self._vector(field, value)))
-            elif field.scalar:
-                number = enum_values(field.type)[value] if field.type in ENUMS else value
-                scalars.append((field.scalar, field.slot, number, field.default))
-            elif field.type in UNIONS:
-                scalars.append(("u8", field.slot, union_members(field.type).index(value[0]), 0))
-                children.append((field.slot + 1, self._member(*value)))
+            slot, kind, is_vector, scalar, default = field = fields[key]
+            if is_vector:
+                children[slot, "u32"] = self._vector(field, value)
+            elif scalar:
+                if (number := enum_values(kind)[value] if kind in ENUMS else value) != default:
+                    scalars[slot, scalar] = number
+            elif kind in UNIONS:
+                scalars[slot, "u8"] = union_members(kind).index(value[0])
+                children[slot + 1, "u32"] = self._member(*value)
             else:
-                children.append((field.slot, self._child(field.type, value)))
-        builder.StartObject(max((field.slot + 2 for field in fields.values()), default=0))
-        for slot, offset in children:
-            builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
-        for scalar, slot, number, default in scalars:
-            _PREPEND[scalar](builder, slot, number, default)
-        return int(builder.EndObject())
+                children[slot, "u32"] = self._child(kind, value)
+        form = (self._builder.Offset() % 8, *children, None, *scalars)
+        if mould := self._moulds.get(form):
+            return self._cast(mould, children.values(), scalars.values())
+        offset, self._moulds[form] = self._build(children, scalars)
+        return offset
+
+    def _build(self, children: dict[_Slot, int], scalars: dict[_Slot, Any]) -> tuple[int, _Mould]:
+        """Let the library lay out a table, and note how it did."""
+        builder, start = self._builder, self._builder.Offset()
+        builder.StartObject(max((slot + 1 for slot, _ in children | scalars), default=0))
+        ends, codes = [0], ""
+        for (slot, scalar), value in (children | scalars).items():
+            if (slot, scalar) in children:
+                builder.PrependUOffsetTRelativeSlot(slot, value, None)
+            else:
+                _PREPEND[scalar](builder, slot, value, None)
+            ends.append(builder.Offset() - start)
+            padding = ends[-1] - ends[-2] - struct.calcsize(SCALARS[scalar])
+            codes = f"{SCALARS[scalar][1]}{padding}x{codes}"
+        offset = int(builder.EndObject())
+        [to_vtable] = struct.unpack_from("<i", builder.Bytes, len(builder.Bytes) - offset)
+        layout = struct.Struct(f"<i{offset - start - ends[-1] - 4}x{codes}")
+        return offset, _Mould(layout, ends[1 : 1 + len(children)], offset + to_vtable)
+
+    def _cast(self, mould: _Mould, children: Iterable[int], scalars: Iterable[Any]) -> int:
+        start = self._builder.Offset()
+        values = [start + end - child for end, child in zip(mould.ends, children, strict=True)]
+        values += (*scalars, mould.vtable - start - mould.layout.size)
+        return self._prepend(mould.layout.pack(*reversed(values)))
+
+    def _prepend(self, data: bytes, alignment: int = 1, count: int | None = None) -> int:
+        """Raw bytes; with a `count`, as a vector. The library's own calls cost ten times more."""
+        builder = self._builder
+        builder.Prep(alignment, len(data))
+        if count is not None:
+            data = count.to_bytes(4, "little") + data
+        builder.head = (end := builder.head) - len(data)
+        builder.Bytes[builder.head : end] = data
+        return len(builder.Bytes) - int(builder.head)
 
     def _once(self, key: object, write: Callable[[], int]) -> int:
         """Equal shapes, names and options recur all over a model, and are stored once."""
@@ -120,25 +167,25 @@ class _Encoder:
         return self._table(name, table)
 
     def _child(self, kind: str, value: Any) -> int:
-        if kind == "str":
-            return self._once(value, lambda: self._builder.CreateString(value.encode()))
-        return self._buffer(value) if kind == "Buffer" else self._table(kind, value)
+        if kind != "str":
+            return self._buffer(value) if kind == "Buffer" else self._table(kind, value)
+        text = value.encode()
+        return self._once(value, lambda: self._prepend(text + b"\0", 4, len(text)))
 
     def _vector(self, field: Field, values: Any) -> int:
-        builder = self._builder
         if field.scalar:
             if field.type in ENUMS:
                 values = [enum_values(field.type)[value] for value in values]
             elif isinstance(values, bytes):
                 values = np.frombuffer(values, np.uint8)
             array = np.asarray(values, SCALARS[field.scalar])
-            key = (field.scalar, array.tobytes())
-            return self._once(key, lambda: builder.CreateNumpyVector(array))
-        offsets = [self._child(field.type, value) for value in values]
-        builder.StartVector(4, len(offsets), 4)
-        for offset in reversed(offsets):
-            builder.PrependUOffsetTRelative(offset)
-        return int(builder.EndVector())
+            data, alignment = array.tobytes(), max(array.itemsize, 4)
+            key = (field.scalar, data)
+            return self._once(key, lambda: self._prepend(data, alignment, array.size))
+        offsets = np.array([self._child(field.type, value) for value in values], int)
+        self._builder.Prep(4, 0)
+        places = self._builder.Offset() + 4 * np.arange(len(offsets), 0, -1)
+        return self._prepend((places - offsets).astype("<u4").tobytes(), 4, len(offsets))
 
     def _buffer(self, blob: Blob) -> int:
         builder, fields = self._builder, fields_of("Buffer")

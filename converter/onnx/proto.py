@@ -175,8 +175,8 @@ def parse_attribute(message: Message) -> Any:
     if reference := message.text(21):
         return Reference(reference)
     # The oldest files leave the type out.
-    present = (kind for kind, (field, _) in _ATTRIBUTES.items() if field in message)
-    kind = message.integer(20) or next(present, 7)
+    if not (kind := message.integer(20)):
+        kind = next((kind for kind, (field, _) in _ATTRIBUTES.items() if field in message), 7)
     if kind not in _ATTRIBUTES:
         raise WireError(f"an attribute has the unknown type {kind}")
     field, read = _ATTRIBUTES[kind]

@@ -23,7 +23,13 @@ def _varint(data: memoryview, position: int) -> tuple[int, int]:
 
 
 def _signed(value: int) -> int:
-    return (value + 2**63) % 2**64 - 2**63
+    return value if value < 2**63 else (value + 2**63) % 2**64 - 2**63
+
+
+def _text(value: int | memoryview) -> str:
+    if isinstance(value, int):
+        raise WireError("a field has the wrong type")
+    return str(value, "utf-8", "replace")
 
 
 class Message:
@@ -66,17 +72,15 @@ class Message:
         return number in self._fields
 
     def views(self, number: int) -> list[memoryview]:
-        values = self._fields.get(number, ())
-        views = [value for value in values if isinstance(value, memoryview)]
-        if len(views) < len(values):
+        if int in map(type, values := self._fields.get(number, [])):
             raise WireError("a field has the wrong type")
-        return views
+        return values  # type: ignore[return-value]
 
     def texts(self, number: int) -> list[str]:
-        return [str(view, "utf-8", "replace") for view in self.views(number)]
+        return [*map(_text, self._fields.get(number, ()))]
 
     def text(self, number: int) -> str:
-        return self.texts(number)[-1] if number in self._fields else ""
+        return _text(self._fields[number][-1]) if number in self._fields else ""
 
     def messages(self, number: int) -> "list[Message]":
         return [Message(view) for view in self.views(number)]
@@ -91,7 +95,8 @@ class Message:
         return numbers
 
     def integer(self, number: int) -> int:
-        return (self.integers(number) or [0])[-1]
+        last = self._fields[number][-1] if number in self._fields else 0
+        return _signed(last) if isinstance(last, int) else (self.integers(number) or [0])[-1]
 
     def integer_array(self, number: int) -> Array:
         match self._fields.get(number):
