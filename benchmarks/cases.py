@@ -1,5 +1,6 @@
 """The models to measure, and their inputs."""
 
+import json
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -67,6 +68,12 @@ class Case:
     @property
     def is_quantized(self) -> bool:
         return any(isinstance(node, Snap | Weights) for node in self._function.nodes)
+
+    @cached_property
+    def atol(self) -> float:
+        """The difference that the model's own description allows in any value."""
+        about = self.model.with_name("about.json")
+        return json.loads(about.read_bytes()).get("atol", 0) if about.exists() else 0
 
     @cached_property
     def feeds(self) -> Feeds:

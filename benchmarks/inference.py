@@ -5,6 +5,8 @@ from contextlib import closing
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+
 from benchmarks.cases import Case
 from tflconv.files import map_file
 from tflconv.ir.types import Array
@@ -66,6 +68,10 @@ class Contender:
             # Where the axes of size 1 stand changes neither the bytes nor the time.
             if output.squeeze().shape == wanted.squeeze().shape:
                 output = output.reshape(wanted.shape)
+            # A quantized model is judged by its noise as a whole instead.
+            is_alike = (output.dtype, output.shape) == (wanted.dtype, wanted.shape)
+            if case.atol and is_alike and not case.is_quantized:
+                output = np.where(np.isclose(output, wanted, 0, case.atol), wanted, output)
             if problem := compare(name, output, wanted, case.is_quantized).problem:
                 raise RunError(f"{name} is wrong: {problem}")
         self.runtime = Runtime()

@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from flatbuffers.table import Table
 from typer.testing import CliRunner
 
 import tflconv
@@ -12,6 +13,7 @@ from benchmarks.converters import measure
 from benchmarks.tables import table
 from tests.support import ROOT, normal, onnx_model
 from tflconv import cli
+from tflconv.schema.fields import fields_of
 
 SPLIT = """(float[N, 256] x) => (y) {
     [first] a = MatMul(x, w) [middle] b = CumSum(a, axis) [last] y = MatMul(b, w) }"""
@@ -106,6 +108,25 @@ def test_wrong_options_are_explained(split, arguments, message):
     result = bench(split, *arguments.split())
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+def test_a_file_without_signatures_runs_its_first_subgraph(split):
+    data = bytearray(split.read_bytes())
+    model = Table(data, int.from_bytes(data[:4], "little"))
+    start = model.Vector(model.Offset(4 + 2 * fields_of("Model")["signature_defs"].slot))
+    data[start - 4 : start] = bytes(4)
+    split.write_bytes(data)
+    report = measured(split, "--ops")[""]
+    assert (report["partitions"], report["profile_problem"]) == (2, "the file has no signature")
+
+
+def test_variables_inside_xnnpack_are_not_listed_as_outside(tmp_path):
+    graph = "(float[2, 8] x, float[2, 8] h) => (y, next) { next = Add(x, h) y = Tanh(next) }"
+    file = written(tmp_path, graph, {"state": {"h": "next"}})
+    report = measured(file, "--ops")["serving_default"]
+    ran = {op["op"] for op in report["ops"] if not op["xnnpack"]}
+    left = {op["op"] for op in report["outside"] if op["subgraph"] == 0}
+    assert left - {"CALL_ONCE"} == ran - {"CALL_ONCE"}
 
 
 def test_bad_files_are_refused_and_none_is_overwritten(split):

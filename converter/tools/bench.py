@@ -211,10 +211,13 @@ def _describe(model: Table, subgraph: int, index: int) -> Report:
 
 
 def profile(runtime: Runtime, model: Table, entry: Entry) -> Report:
+    if entry.key is None:
+        return {"profile_problem": "the file has no signature"}
     try:
         rows = runtime.measure("profile", position=entry.position, runs=_PROFILED_RUNS)
     except RunError as error:
-        return {"profile_problem": " ".join(str(error).split())}
+        hint = "LiteRT cannot profile some outputs of open size; try a file with fixed sizes"
+        return {"profile_problem": f"{' '.join(str(error).split())} ({hint})"}
     ops, ran = [], {row[2] for row in rows}
     for name, is_delegated, subgraph, index, calls, ms in rows:
         op = {"op": name, "subgraph": subgraph, "index": index, "tensor": ""}
