@@ -43,12 +43,11 @@ def rule(name: str) -> Callable[[Callable[..., Any]], Rule]:
 
 def op(name: str, /, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
     """The result of a standard ONNX op, or a list of `outputs` results."""
-    from tflconv.onnx import ops  # noqa: F401  (importing it fills LOWERINGS)
-    from tflconv.onnx.registry import LOWERINGS, find_lowering
+    from tflconv.onnx.registry import all_lowerings, find_lowering
 
     lowering = find_lowering("", name, _OPSET)
     if lowering is None:
-        known = (known for domain, known in LOWERINGS if not domain)
+        known = (known for domain, known in all_lowerings() if not domain)
         raise Unsupported(f"its rule uses the unknown op '{name}'", suggestion(name, known))
     listed = {k: tuple(v) if isinstance(v, list) else v for k, v in attributes.items()}
     results = lowering(_tensors(inputs), listed, outputs, _OPSET)

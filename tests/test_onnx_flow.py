@@ -7,7 +7,7 @@ from onnx import parser
 import tflconv
 from tests.support import assert_file_gives, convert_and_compare, normal, onnx_model
 from tflconv.ir.inputs import InputSizes
-from tflconv.onnx.registry import LOWERINGS
+from tflconv.onnx.registry import all_lowerings
 from tflconv.sources import open_source
 
 FLAGS = [{"c": True}, {"c": False}]
@@ -55,7 +55,7 @@ def test_recursion_is_refused():
 
 @pytest.mark.parametrize("op", ["Softsign(x)", "HardSigmoid(x)", 'Gelu<approximate="tanh">(x)'])
 def test_an_op_without_a_lowering_uses_its_standard_body(op, monkeypatch):
-    monkeypatch.delitem(LOWERINGS, ("", op.split("(")[0].split("<")[0]), raising=False)
+    monkeypatch.delitem(all_lowerings(), ("", op.split("(")[0].split("<")[0]), raising=False)
     graph = f"(float[N,4] x) => (float[N,4] y) {{ y = {op} }}"
     convert_and_compare(graph, opset=20, sizes={"N": [2, 3]})
 
@@ -223,7 +223,7 @@ def test_recurrent_layers_without_a_loop(steps, unroll):
 
 
 def test_a_standard_body_that_depends_on_its_context(monkeypatch):
-    monkeypatch.delitem(LOWERINGS, ("", "LayerNormalization"), raising=False)
+    monkeypatch.delitem(all_lowerings(), ("", "LayerNormalization"), raising=False)
     graph = "(float[N,4] x, float[4] k) => (float[N,4] y) { y = LayerNormalization(x, k) }"
     convert_and_compare(graph, sizes={"N": [2, 3]})
 

@@ -8,7 +8,6 @@ import pytest
 
 import tflconv
 from tests.support import convert_and_compare, normal, onnx_model
-from tflconv.onnx import ops  # noqa: F401
 from tflconv.onnx.registry import find_lowering
 
 

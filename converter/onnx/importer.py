@@ -26,7 +26,6 @@ from tflconv.ir.node import Param, Value
 from tflconv.ir.ops.control import RanksDiffer, Varying, composite
 from tflconv.ir.progress import Progress
 from tflconv.ir.types import Attributes, Type
-from tflconv.onnx import ops
 from tflconv.onnx.containers import CONTAINER_OPS, flattened, guarded, joined
 from tflconv.onnx.proto import Declaration, Definition, Graph, Model, Node, Reference, Tensor
 from tflconv.onnx.registry import NEWEST_OPSET, find_lowering
@@ -35,9 +34,6 @@ from tflconv.onnx.standard import standard_definition
 from tflconv.onnx.subgraphs import Failed, OneBranchFails, Subgraph, both_branches
 from tflconv.onnx.tensors import Weights, element_type
 from tflconv.onnx.unknown import unknown_op
-
-#: Importing these fills the registry.
-LOWERING_MODULES = ops
 
 #: How deep functions, subgraphs and forks may nest, and how many nodes may be lowered inside them.
 MAX_DEPTH = 48

@@ -16,6 +16,7 @@ from tflconv.ir.constants import const
 from tflconv.ir.diagnostics import Invalid
 from tflconv.ir.node import Value
 from tflconv.ir.types import f32, i64
+from tflconv.onnx.ops import load_another
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -68,7 +69,7 @@ def _as_operand(attribute: Any) -> Value:
     return const(array, f32 if array.dtype.kind == "f" and array.size else i64)
 
 
-#: By domain and op.
+#: By domain and op, for the families that are imported so far.
 LOWERINGS: dict[tuple[str, str], list[Lowering]] = {}
 
 
@@ -86,8 +87,19 @@ def lowers(
 
 
 def find_lowering(domain: str, op: str, opset: int) -> Lowering | None:
-    candidates = LOWERINGS.get((domain, op), ())
-    return next((each for each in candidates if each.since <= opset <= each.until), None)
+    """Families are imported only until one has the op, as all take longer than a small model."""
+    while True:
+        for each in LOWERINGS.get((domain, op), ()):
+            if each.since <= opset <= each.until:
+                return each
+        if not load_another():
+            return None
+
+
+def all_lowerings() -> dict[tuple[str, str], list[Lowering]]:
+    while load_another():
+        pass
+    return LOWERINGS
 
 
 def choice(value: Any, options: Sequence[Any], name: str) -> None:

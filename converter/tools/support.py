@@ -6,8 +6,7 @@ from typing import Any
 
 from tflconv.ir.diagnostics import ConversionError, Problem, printable
 from tflconv.ir.inputs import InputSizes
-from tflconv.onnx import ops  # noqa: F401  (importing it fills LOWERINGS)
-from tflconv.onnx.registry import LOWERINGS, NEWEST_OPSET
+from tflconv.onnx.registry import NEWEST_OPSET, all_lowerings
 from tflconv.pipeline import lower
 from tflconv.sources import open_source
 
@@ -28,8 +27,8 @@ def op_table() -> list[Row]:
         if schema.has_function or schema.has_context_dependent_function:  # type: ignore[attr-defined]
             with_body.add(key)
     rows = []
-    for domain, op in sorted(LOWERINGS.keys() | {key for key in first_opset if not key[0]}):
-        lowerings = LOWERINGS.get((domain, op), [])
+    for domain, op in sorted(all_lowerings().keys() | {key for key in first_opset if not key[0]}):
+        lowerings = all_lowerings().get((domain, op), [])
         limits = "; ".join(dict.fromkeys(each.limits for each in lowerings if each.limits))
         since = min((each.since for each in lowerings), default=1)
         is_supported = bool(lowerings) or (domain, op) in with_body
