@@ -11,14 +11,19 @@ from tflconv.legalize.composites import legalize_composites
 from tflconv.legalize.halves import keep_half_weights
 from tflconv.legalize.passes import avoid_traps, fuse_kernels, legalize, select
 from tflconv.legalize.variables import make_variables
+from tflconv.legalize.xnnpack import FASTER
+from tflconv.passes.affine import AFFINE
+from tflconv.passes.attention import ATTENTION
 from tflconv.passes.fusion import DENSE_LAYERS, FUSE
 from tflconv.passes.layout import choose_layout
 from tflconv.passes.probing import PROBE
 from tflconv.passes.raising import RAISE
 from tflconv.passes.ranges import use_ranges
-from tflconv.passes.regions import INLINE, PRUNE_REGIONS
+from tflconv.passes.regions import HOIST, INLINE, PRUNE_REGIONS
 from tflconv.passes.simplify import SIMPLIFY
+from tflconv.passes.tidy import TIDY
 from tflconv.passes.top_k import TOP_K
+from tflconv.passes.upsampling import UPSAMPLING
 from tflconv.quant.absorb import absorb_quantization
 from tflconv.quant.dynamic import raise_dynamic_layers
 
@@ -37,10 +42,14 @@ def _applying(*rules: Rules) -> Pass:
 PASSES: list[tuple[str, Pass]] = [
     ("composites", legalize_composites),
     ("dynamic-layers", _each(raise_dynamic_layers)),
-    ("simplify", _applying(INLINE, PRUNE_REGIONS, SIMPLIFY, RAISE, PROBE, TOP_K, DENSE_LAYERS)),
+    (
+        "simplify",
+        _applying(INLINE, PRUNE_REGIONS, SIMPLIFY, RAISE, PROBE, TOP_K, ATTENTION, DENSE_LAYERS),
+    ),
     ("ranges", _each(use_ranges)),
     ("layout", _each(choose_layout)),
-    ("fuse", _applying(SIMPLIFY, RAISE, FUSE)),
+    ("fuse", _applying(SIMPLIFY, RAISE, FUSE, AFFINE, UPSAMPLING)),
+    ("tune", _applying(TIDY, HOIST, PRUNE_REGIONS, FASTER)),
     ("legalize", _each(legalize)),
     ("select", _each(select)),
     ("fuse-kernels", _each(fuse_kernels)),

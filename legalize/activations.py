@@ -14,7 +14,7 @@ _CAN_FUSE = {
     *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "MAX_POOL_2D", "AVERAGE_POOL_2D"),
 }
 #: A clamp gives the same before these ops as after them.
-_TRANSPARENT = {"RESHAPE", "TRANSPOSE", "SLICE", "STRIDED_SLICE"}
+_TRANSPARENT = {"RESHAPE", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "DEPTH_TO_SPACE"}
 
 
 @FUSE_ACTIVATIONS.rule
@@ -22,7 +22,7 @@ def fuse_activation(op: Builtin) -> Value | None:
     return _activated(op.operands[0], op.code) if op.code in CLAMP_CODES.values() else None
 
 
-def _activated(x: Value, activation: str, depth: int = 3) -> Value | None:
+def _activated(x: Value, activation: str, depth: int = 4) -> Value | None:
     if not isinstance(x, Builtin) or not used_once(x):
         return None
     if x.code in _CAN_FUSE and _OPTION not in x.options:

@@ -148,6 +148,8 @@ KERNELS = {
         5,
         "1:1.6 int8=2:1.14 bool=3:2.1 rank5=4:2.2 uint32=7:2.14",
     ),
+    "DEPTH_TO_SPACE": Kernel("DepthToSpaceOptions", _NUMBER, None, "1:2.1 int8=2:2.5"),
+    "BROADCAST_ARGS": Kernel(None, (i32, i64), None, "1:2.6"),
     "PAD": Kernel("PadOptions", _NUMBER, 5, f"1:1.5 {_PAD_VERSIONS}"),
     "PADV2": Kernel("PadV2Options", _NUMBER, 5, f"1:1.9 {_PAD_VERSIONS}"),
     "MIRROR_PAD": Kernel("MirrorPadOptions", _MOVABLE, None, "1:1.13.1 int8=2:2.3 int16=3:2.12"),

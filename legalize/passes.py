@@ -13,13 +13,14 @@ from tflconv.legalize.regions import defer_shapes
 from tflconv.legalize.select import SELECT
 from tflconv.legalize.sizes import COMPUTE_SIZES, PASS_SIZES
 from tflconv.legalize.windows import WINDOWS
+from tflconv.legalize.xnnpack import DELEGATED
 from tflconv.passes.regions import PRUNE_REGIONS
 from tflconv.passes.tidy import TIDY
 
 #: Importing these fills SELECT.
 SELECTIONS = (select_elementwise, select_layers, select_movement)
 
-_LEGALIZE = Rules(TIDY, INFINITIES, WINDOWS, GUARDS, DTYPES, RANKS)
+_LEGALIZE = Rules(TIDY, DELEGATED, INFINITIES, WINDOWS, GUARDS, DTYPES, RANKS)
 _SELECT = Rules(COMPUTE_SIZES, SELECT)
 _FUSE = Rules(FUSE_ACTIVATIONS, PRUNE_REGIONS)
 

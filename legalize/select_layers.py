@@ -19,7 +19,7 @@ from tflconv.ir.ops.reduction import (
     Softmax,
     Sum,
 )
-from tflconv.ir.ops.windows import MaxPool, Pool, ResizeBilinear, Upsample, Window
+from tflconv.ir.ops.windows import DepthToSpace, MaxPool, Pool, ResizeBilinear, Upsample, Window
 from tflconv.ir.types import Type, boolean, i32
 from tflconv.legalize.builtin import builtin
 from tflconv.legalize.select import emit, selects, vector
@@ -108,3 +108,8 @@ def upsample(op: Upsample) -> Value:
     # Unless a factor is a power of two, only sampling at centres keeps rounding off the borders.
     centres = any(factor & (factor - 1) for factor in op.factors)
     return emit(op, op.x, vector(op.shape[1:3]), half_pixel_centers=centres)
+
+
+@selects("DEPTH_TO_SPACE")
+def depth_to_space(op: DepthToSpace) -> Value:
+    return emit(op, op.x, block_size=op.size)

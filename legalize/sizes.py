@@ -1,8 +1,12 @@
-"""Compute symbolic sizes at run time, from the earliest tensors that have them."""
+"""Compute symbolic sizes at run time, from the earliest tensors that have them.
+
+LiteRT runs SHAPE, STRIDED_SLICE, BROADCAST_ARGS, MUL and CONCATENATION of sizes as it allocates
+tensors. Any other kernel makes what depends on it dynamic, to be prepared again in every call.
+"""
 
 from functools import reduce
 
-from tflconv.ir.build import cast, concat, equal, maximum, minimum, reshape, where
+from tflconv.ir.build import cast, concat, maximum, minimum, reshape
 from tflconv.ir.constants import const, sizes
 from tflconv.ir.dims import Atom, Dim, Symbol, Term, ordered_terms
 from tflconv.ir.function import Function, regions_of
@@ -71,12 +75,13 @@ def _read(symbol: Symbol) -> Value:
         return source
     axis = source.shape.index(symbol.dim)
     shape = builtin("SHAPE", [source], Type(i32, (source.rank,)), out_type="INT32")
-    return shape[axis : axis + 1]
+    bounds = (const([bound], i32) for bound in (axis, axis + 1, 1))
+    return builtin("STRIDED_SLICE", [shape, *bounds], Type(i32, (1,)))
 
 
 _FUNCTIONS = {
     "floordiv": lambda a, b: a // b,
     "min": minimum,
     "max": maximum,
-    "broadcast": lambda a, b: where(equal(a, 1), b, a),
+    "broadcast": lambda a, b: builtin("BROADCAST_ARGS", [a, b], a.type),
 }

@@ -6,10 +6,15 @@ from typing import Any
 from tflconv.ir.build import full, maximum, narrow, pad, reshape, squeeze, unsqueeze
 from tflconv.ir.dims import product
 from tflconv.ir.node import Value
+from tflconv.ir.ops.axiswise import AxisWise
 from tflconv.ir.ops.elementwise import Clamp
+from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.ops.linear import Conv, ConvTranspose
+from tflconv.ir.ops.movement import Reshape
+from tflconv.ir.ops.quantized import Snap
 from tflconv.ir.ops.windows import AveragePool, MaxPool, Pool, Window, same_padding
 from tflconv.ir.rewrite import Rules
+from tflconv.ir.types import f32
 
 WINDOWS = Rules()
 
@@ -47,6 +52,20 @@ def add_unit_height(op: Window | ConvTranspose) -> Value | None:
 
 
 @WINDOWS.rule
+def keep_unit_height(op: AxisWise) -> Value | None:
+    """Between two 1-D windows, so that no reshape leaves the delegate or hides an activation."""
+
+    def had_height(x: Value) -> bool:
+        return isinstance(x, Reshape) and x.x.shape == (*x.shape[:1], 1, *x.shape[1:])
+
+    if op.rank != 3 or isinstance(op, Gather) or any(x.dtype is not f32 for x in (op, *op.aligned)):
+        return None
+    if not any(map(had_height, op.aligned)):
+        return None
+    return squeeze(op.renumbered([unsqueeze(x, 1) for x in op.aligned], {0: 0, 1: 2, 2: 3}), 1)
+
+
+@WINDOWS.rule
 def convolution_plane_by_plane(op: Conv) -> Value | None:
     """A sum over the window's depth. Unlike CONV_3D it has groups, and delegates take it."""
     if op.rank <= 4:
@@ -79,13 +98,16 @@ def explicit_padding(op: Window) -> Value | None:
         return None
     if isinstance(op, MaxPool):
         # Delegates take padding with zeros, which is as good as any after a ReLU.
-        is_rectified = isinstance(op.x, Clamp) and op.x.low >= 0
-        return _unpadded(op, _padded(op, 0 if is_rectified else op.dtype.limits[0]))
+        return _unpadded(op, _padded(op, 0 if _is_rectified(op.x) else op.dtype.limits[0]))
     result = _unpadded(op, _padded(op))
     if isinstance(op, AveragePool):
         ones = op.replace(x=full((1, *op.x.shape[1:-1], 1), 1, op.dtype))
         return result / _unpadded(ones, _padded(ones))
     return result
+
+
+def _is_rectified(x: Value) -> bool:
+    return (isinstance(x, Clamp) and x.low >= 0) or (isinstance(x, Snap) and x.zero_point == -128)
 
 
 def _is_wide(op: Window) -> bool:

@@ -88,6 +88,7 @@ CONSTRAINTS: dict[str, Constraint] = {
     # Movement
     **dict.fromkeys(("RESHAPE", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "GATHER"), _PICKS),
     **dict.fromkeys(("PAD", "MIRROR_PAD", "BROADCAST_TO", "REVERSE_V2"), _PICKS),
+    "DEPTH_TO_SPACE": _PICKS_8_BITS,
     "TILE": _PICKS_8_BITS,
     "CONCATENATION": _PICKS._replace(data=None),
     "PADV2": _PICKS._replace(data=(0, 2)),

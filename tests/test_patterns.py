@@ -19,7 +19,7 @@ def inner(file):
         ("Conv<pads=[1,1,1,1]>", "2,4,5,6", (4, 4, 3, 3), "CONV_2D"),
         ("Conv<group=4>", "2,4,5,6", (4, 1, 3, 3), "DEPTHWISE_CONV_2D"),
         ("Conv", "2,3,9", (4, 3, 2), "CONV_2D"),
-        ("ConvTranspose<strides=[2,2]>", "2,3,5,6", (3, 4, 2, 2), "TRANSPOSE_CONV"),
+        ("ConvTranspose<strides=[2,2]>", "2,3,5,6", (3, 4, 1, 1), "TRANSPOSE_CONV"),
         ("Gemm", "2,7", (7, 4), "FULLY_CONNECTED"),
     ],
 )

@@ -35,6 +35,7 @@ def in_channels_first(function):
     return lambda x: function(x.transpose(0, 3, 1, 2)).transpose(0, 2, 3, 1)
 
 
+REPEATS = "RESHAPE CONCATENATION RESHAPE CONCATENATION RESHAPE"
 ON_ROWS = {
     "softmax": (nn.softmax, "SOFTMAX"),
     "log-softmax": (nn.log_softmax, "REDUCE_MAX SUB EXP SUM LOG SUB"),
@@ -74,10 +75,10 @@ AT_FIXED_SIZES = {
     ),
     "bilinear": (resize("bilinear", 2, 15, 16, 3), "RESIZE_BILINEAR"),
     "bilinear planes": (in_channels_first(resize("bilinear", 2, 3, 12, 20)), "RESIZE_BILINEAR"),
-    "nearest": (resize("nearest", 2, 18, 16, 3), "RESIZE_NEAREST_NEIGHBOR"),
+    "nearest": (resize("nearest", 2, 18, 16, 3), REPEATS),
     "nearest planes": (
         in_channels_first(resize("nearest", 2, 3, 12, 16)),
-        "RESIZE_NEAREST_NEIGHBOR",
+        REPEATS,
     ),
 }
 

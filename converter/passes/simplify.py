@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tflconv.ir.build import broadcast_to, narrow, reshape, transpose
+from tflconv.ir.build import broadcast_to, concat, narrow, reshape, transpose
 from tflconv.ir.constants import constant, evaluate, scalar
 from tflconv.ir.dims import at_most, static
 from tflconv.ir.node import GROWTH_LIMIT, SMALL, Const, Value
@@ -279,6 +279,21 @@ def merge_concats(op: Concat) -> Value | None:
     return Concat(
         tuple(x for p in op.parts for x in (p.operands if is_nested(p) else [p])), op.axis
     )
+
+
+@SIMPLIFY.rule
+def rejoin_slices(op: Concat) -> Value | None:
+    """Neighbours that were cut from one tensor go back as one part."""
+    parts = [op.parts[0]]
+    for part in op.parts[1:]:
+        match parts[-1], part:
+            case Slice(x, (a,), (start,), (size,), (1,)), Slice(
+                y, (b,), (then,), (more,), (1,)
+            ) if x is y and a == b == op.axis and start + size == then:
+                parts[-1] = narrow(x, a, start, size + more)
+            case _:
+                parts.append(part)
+    return reshape(concat(parts, op.axis), op.shape) if len(parts) < len(op.parts) else None
 
 
 @SIMPLIFY.rule

@@ -130,3 +130,19 @@ class Upsample(Value):
 
     def evaluate(self, x: Array) -> Array:
         return x.repeat(self.factors[0], 1).repeat(self.factors[1], 2)
+
+
+class DepthToSpace(Value):
+    """Spreads the channels of [N, H, W, C] over blocks of `size` by `size` pixels, row by row."""
+
+    x: Value
+    size: int
+    moves_only = True
+
+    def infer(self) -> Type:
+        (batch, height, width, depth), size = self.x.shape, self.size
+        return Type(self.x.dtype, (batch, height * size, width * size, depth // size**2))
+
+    def evaluate(self, x: Array) -> Array:
+        blocks = x.reshape(*x.shape[:3], self.size, self.size, -1)
+        return blocks.swapaxes(2, 3).reshape(static(self.shape))

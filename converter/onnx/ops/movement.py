@@ -1,5 +1,7 @@
 """Ops that reshape, cut, join and pad."""
 
+import math
+
 from tflconv.ir.build import (
     as_matrix,
     broadcast_to,
@@ -183,6 +185,9 @@ def slice_axis(x: Value, axis: int, start: Dim, end: Dim, step: Dim) -> Value:
         raise Invalid("a step is zero")
     if isinstance(step, int):
         step = max(min(step, MAX_SIZE // 2), -MAX_SIZE // 2)
+    fixed = math.prod(n for n in x.shape if isinstance(n, int))
+    if isinstance(end, int) and not isinstance(size, int) and end * fixed >= 1 << 40:
+        end = MAX_SIZE  # no memory holds a tensor that is longer, so this means "to the end"
     backward = is_less(step, 0)
     start = dim_clip(_position(start, size), 0, size - backward)
     end = dim_clip(_position(end, size), -backward, size - backward)
