@@ -97,13 +97,26 @@ def dynamic(folder, count):
     save_onnx(folder, nodes, ["batch", "length", 8])
 
 
+def attention(folder, count):
+    nodes = []
+    for i in range(count // 5):
+        nodes += [
+            node("Transpose", [f"x{i}"], [f"t{i}"], perm=[0, 1, 3, 2]),
+            node("MatMul", [f"x{i}", f"t{i}"], [f"s{i}"]),
+            node("Softmax", [f"s{i}"], [f"p{i}"]),
+            node("Transpose", [f"p{i}"], [f"u{i}"], perm=[0, 2, 1, 3]),
+            node("Add", [f"u{i}", f"x{i}"], [f"x{i + 1}"]),
+        ]
+    save_onnx(folder, nodes, [2, 4, 4, 4])
+
+
 def stablehlo(folder, count):
     ops, tensor = ("tanh %x{}", "add %x{}, %x0", "sine %x{}"), "tensor<2x8xf32>"
     lines = (f"%x{i + 1} = stablehlo.{ops[i % 3].format(i)} : {tensor}\n" for i in range(count))
     save_stablehlo(folder, lines, tensor, f"%x{count}")
 
 
-FAMILIES = {family.__name__: family for family in (chain, wide, residual, dynamic, stablehlo)}
+FAMILIES = {f.__name__: f for f in (chain, wide, residual, dynamic, attention, stablehlo)}
 
 
 def measure_nodes(folder, name, options):
@@ -186,8 +199,8 @@ def measure_memory(folder, name, options):
     apart(FORMATS[name], folder, options.gib)
     seconds, peak = convert(folder)
     size = (folder / "m.tflite").stat().st_size / 1e9
-    print(f"{name:10} {size:.2f} GB in {seconds:.1f} s and {peak:.0f} MB", end="", flush=True)
-    print(f"; error in LiteRT {apart(error_in_litert, folder, options.gib):.1e}")
+    error = apart(error_in_litert, folder, options.gib)
+    print(f"{name:10} {size:.2f} GB in {seconds:.1f} s and {peak:.0f} MB; error {error:.1e}")
 
 
 def main():

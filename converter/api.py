@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tflconv.entries import SignatureSizes, load_entries
 from tflconv.export import export_model
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     import jax
     import onnx
 
-    Convertible = str | os.PathLike[str] | bytes | onnx.ModelProto | jax.export.Exported
+    Convertible: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | jax.export.Exported
 
 PathLike = str | os.PathLike[str]
 

@@ -1,15 +1,22 @@
 """Large models: constants stream, work grows linearly, and start-up is lean. Nothing is timed."""
 
+import cProfile
 import io
 import mmap
 import random
+import runpy
 import subprocess
 import sys
 import tracemalloc
+from functools import wraps
+from inspect import signature
 
 import numpy as np
 import pytest
+import typer
+from typer.testing import CliRunner
 
+import tflconv
 from tests.support import ROOT
 from tflconv.cli.convert import convert_command
 from tflconv.cli.shortcut import plain_arguments
@@ -20,6 +27,8 @@ from tflconv.ir.narrow import packed_constant
 from tflconv.ir.node import Const
 from tflconv.ir.ops.movement import Reverse
 from tflconv.ir.types import Type, bf16, f16, f32, i4, u8
+
+FAMILIES = runpy.run_path(str(ROOT / "benchmarks/scale.py"))["FAMILIES"]
 
 
 def random_leaf(rng, shape):
@@ -122,6 +131,30 @@ def test_progress_shows_only_on_a_terminal_and_after_a_second(monkeypatch, is_te
 )
 def test_typer_reads_all_but_plain_command_lines(line):
     assert plain_arguments(convert_command, line.split()) is None
+
+
+@pytest.mark.parametrize(
+    "line", ["m", "a=m b=n -o x --output y", "--dim n=1 m --dim k=2 --unroll --json", "m -o -x"]
+)
+def test_plain_command_lines_mean_what_they_mean_to_typer(line):
+    seen = {}
+    application = typer.Typer()
+    application.command()(wraps(convert_command)(lambda **arguments: seen.update(arguments)))
+    assert CliRunner().invoke(application, line.split()).exit_code == 0
+    bound = signature(convert_command).bind(**plain_arguments(convert_command, line.split()))
+    bound.apply_defaults()
+    assert bound.arguments == seen | {"version": False}  # its callback gives None
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_work_grows_linearly_and_depth_needs_no_recursion(tmp_path, family):
+    calls = []
+    for count in (20, 200, 1200):  # the first imports what the others need
+        FAMILIES[family](tmp_path, count)
+        with cProfile.Profile() as profile:
+            tflconv.convert(tmp_path / "m")
+        calls.append(sum(entry.callcount for entry in profile.getstats()))
+    assert calls[2] < 6.3 * calls[1]
 
 
 def test_a_plain_conversion_imports_nothing_heavy(tmp_path):

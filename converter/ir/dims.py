@@ -71,7 +71,7 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Poly:
     """A sum of monomials with integer coefficients, at least one of them not constant."""
 
-    __slots__ = ("_hash", "atom", "floor", "products", "sums", "terms")
+    __slots__ = ("_hash", "atom", "floor", "products", "quotients", "sums", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
@@ -85,6 +85,7 @@ class Poly:
         # Layer after layer does the same arithmetic on the same sizes, so results are kept.
         self.sums: dict[Dim, Dim] = {}
         self.products: dict[Dim, Dim] = {}
+        self.quotients: dict[Dim, Dim] = {}
         self.floor: int | None = None
 
     def __hash__(self) -> int:
@@ -130,7 +131,9 @@ class Poly:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return _floor_divide(self, other)
+        if (quotient := self.quotients.get(other)) is None:
+            quotient = self.quotients[other] = _floor_divide(self, other)
+        return quotient
 
     def __rfloordiv__(self, other: int) -> Dim:
         return _floor_divide(other, self)
@@ -271,6 +274,8 @@ def differ(a: Dim, b: Dim) -> bool:
 
 
 def _extreme(kind: str, dims: Dims, beats: Callable[[Dim, Dim], bool]) -> Dim:
+    if is_static(dims):
+        return FUNCTIONS[kind](dims)
     kept: list[Dim] = []
     for dim in _arguments(kind, dims):
         if not any(beats(other, dim) for other in kept):
@@ -307,10 +312,7 @@ def ceil_div(a: Dim, b: Dim) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    total: Dim = 1
-    for dim in dims:
-        total *= dim
-    return total
+    return math.prod(dims)
 
 
 def broadcast(*dims: Dim) -> Dim:

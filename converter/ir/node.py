@@ -72,6 +72,9 @@ class Value:
 
     type: Type
     types: Types
+    dtype: DType
+    shape: Dims
+    rank: int
     operands: Values
     #: The run-time sizes that the op's attributes mention. They are operands in all but name.
     symbols: tuple[Symbol, ...]
@@ -106,11 +109,13 @@ class Value:
         inferred = self.infer()
         self.types = (inferred,) if isinstance(inferred, Type) else inferred
         self.type = self.types[0] if len(self.types) == 1 else _NO_TYPE
+        self.dtype, self.shape, _ = self.type
+        self.rank = len(self.shape)
         self.footprint = self.known = None
-        if self.type.is_static:
+        if Poly not in map(type, self.shape):
             self._learn_contents()
         else:
-            self.gives = tuple(filter(None, map(symbol_of, self.type.shape)))
+            self.gives = tuple(filter(None, map(symbol_of, self.shape)))
             for symbol in self.gives:
                 if symbol.origin is None:
                     symbol.origin = self
@@ -142,8 +147,9 @@ class Value:
     def _learn_contents(self) -> None:
         if self.operands and all(x.footprint is None and x.known is None for x in self.operands):
             return
-        size = sum(static([t.size])[0] for t in self.types if t.is_static)
-        if self.foldable and not self.symbols and all(t.is_static for t in self.types):
+        sizes = static(t.size for t in self.types if t.is_static)
+        size = sum(sizes)
+        if self.foldable and not self.symbols and len(sizes) == len(self.types):
             footprints = [x.footprint for x in self.operands if x.footprint is not None]
             if len(footprints) == len(self.operands):
                 stored = min(sum(footprints), 1 << 40)
@@ -194,18 +200,6 @@ class Value:
         return ()
 
     # ---- What every value offers -----------------------------------------------------------
-
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
-
-    @property
-    def shape(self) -> Dims:
-        return self.type.shape
-
-    @property
-    def rank(self) -> int:
-        return len(self.type.shape)
 
     @property
     def is_constant(self) -> bool:

@@ -11,7 +11,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import accumulate, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -108,7 +108,7 @@ class _Stream:
             if step and (box == _all(node) or all(_size(b) <= allowed for _, b in step.needs)):
                 return step
             array = self._whole[node] = evaluate(node)
-        self._read.append(part := array[(*_slices(box), ...)])
+        self._read.append(part := array[_slices(box)])
         return _Step([], lambda: gathered(part))
 
 
@@ -211,7 +211,7 @@ def _reshaped(x: Value, shape: tuple[int, ...], box: Box) -> _Step:
         kept.append(slice(first - offset, last + 1 - offset))
 
     def finish(array: Array) -> Array:
-        return array.reshape(flat)[tuple(kept)].reshape(_shape(cover))[(*_slices(box, cover), ...)]
+        return array.reshape(flat)[tuple(kept)].reshape(_shape(cover))[_slices(box, cover)]
 
     return _Step([(x, need)], finish)
 
@@ -260,6 +260,7 @@ def _size(box: Box) -> int:
     return math.prod(map(len, box))
 
 
-def _slices(box: Box, within: Box | None = None) -> tuple[slice, ...]:
+def _slices(box: Box, within: Box | None = None) -> tuple[Any, ...]:
+    """The index of `box` in an array that holds `within`. Even a scalar stays an array."""
     starts = [rows.start for rows in within] if within else [0] * len(box)
-    return tuple(slice(r.start - at, r.stop - at) for r, at in zip(box, starts, strict=True))
+    return (*(slice(r.start - at, r.stop - at) for r, at in zip(box, starts, strict=True)), ...)

@@ -8,6 +8,7 @@ reach, and a minimum cut finds the best subset to accept. No step can raise the 
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from tflconv.ir.build import reshape, transpose
@@ -34,6 +35,7 @@ def choose_layout(function: Function) -> Function:
     return layout.apply()
 
 
+@lru_cache(4096)
 def _then(first: Axes, second: Axes) -> Axes:
     """The permutation that transposing by `first` and then by `second` amounts to."""
     return tuple(first[axis] for axis in second)
@@ -107,6 +109,7 @@ class _Use(NamedTuple):
 class _Layout:
     def __init__(self, function: Function) -> None:
         self._function = function
+        self._through_reshape = cache(_through_reshape)
         self._order: dict[Value, Axes] = {}
         self._views: dict[Value, tuple[Value, Axes]] = {}
         self._uses: defaultdict[Value, list[_Use]] = defaultdict(list)
@@ -143,12 +146,13 @@ class _Layout:
 
     # ---- Orders ----------------------------------------------------------------------------
 
-    @staticmethod
-    def _operand_order(op: Value, order: Axes) -> Axes | None:
+    def _operand_order(self, op: Value, order: Axes) -> Axes | None:
         """How the operands of `op` must be ordered for it to give `order`; None if it cannot."""
         if isinstance(op, Reshape):
             is_plain = order == _identity(op)
-            return _identity(op.x) if is_plain else _through_reshape(order, op.shape, op.x.shape)
+            return (
+                _identity(op.x) if is_plain else self._through_reshape(order, op.shape, op.x.shape)
+            )
         return order if isinstance(op, AxisWise) and op.admits(order) else None
 
     def _wanted(self, use: _Use, order: Axes | None = None) -> Axes:
@@ -165,7 +169,9 @@ class _Layout:
     @staticmethod
     def _essence(tensor: Value, order: Axes) -> Axes:
         """Orders that differ only in unit axes are one: a reshape turns one into the other."""
-        return tuple(axis for axis in order if tensor.shape[axis] != 1)
+        if 1 not in tensor.shape:
+            return order
+        return tuple([axis for axis in order if tensor.shape[axis] != 1])
 
     def _price(self, tensor: Value) -> int:
         """Its size, and to settle ties, a little more where a transpose would prevent a fusion."""
@@ -201,7 +207,7 @@ class _Layout:
         if (op := use.user) is not None:
             order: Axes | None = _then(inverse(use.view), made)
             if order and isinstance(op, Reshape):
-                order = _through_reshape(order, op.x.shape, op.shape)
+                order = self._through_reshape(order, op.x.shape, op.shape)
             if order:
                 yield from self._adapt_maker(op, order)
 
