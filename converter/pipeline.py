@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tflconv.ir.function import Function, Module
+from tflconv.ir.progress import progress
 from tflconv.ir.rewrite import Rules, rewrite
 from tflconv.ir.verify import verify
 from tflconv.legalize.builtin import is_tfl
@@ -62,7 +63,7 @@ PASSES: list[tuple[str, Pass]] = [
 
 def lower(module: Module, observe: Observer) -> Module:
     """From core ops to TFL ops. `observe` sees the module after each pass."""
-    for name, transform in PASSES:
+    for name, transform in progress(PASSES, "optimizing"):
         module = transform(module)
         observe(name, module)
     verify(module, is_tfl)
