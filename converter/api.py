@@ -39,6 +39,19 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
+@contextmanager
+def _long_work() -> Iterator[None]:
+    """One line for all progress bars, and few searches for garbage in graphs that hold little."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and max(thresholds[0], 100_000))
+    try:
+        with Progress("converting"):
+            yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_long_work()
 def convert(
     source: "Convertible | Mapping[str, Convertible]",
     output: PathLike | None = None,
@@ -86,7 +99,7 @@ def convert(
     kept, custom = _names(keep_composites), _names(custom_ops)
     extensions = Extensions(_by_name(rules), kept, custom, portable, allow_custom_ops)
     observe = _dumper(Path(dump_ir)) if dump_ir else lambda name, module: None
-    with _long_work(), collecting_warnings() as warnings, unrolling(unroll), extended(extensions):
+    with collecting_warnings() as warnings, unrolling(unroll), extended(extensions):
         imported, entries, files = load_entries(sources, sizes, signatures or {})
         extensions.check_names()
         if output is not None:
@@ -112,18 +125,6 @@ def convert(
     summary = summarize(lowered, tables, path.stat().st_size, seconds, warnings)
     origin = Origin(entries, files, imported._replace(state=module.state), turned)
     return Model(path.absolute(), owner, summary, origin)
-
-
-@contextmanager
-def _long_work() -> Iterator[None]:
-    """One line for all progress bars, and few searches for garbage in graphs that hold little."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(thresholds[0] and max(thresholds[0], 100_000))
-    try:
-        with Progress("converting"):
-            yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def _names(given: str | Iterable[str]) -> list[str]:

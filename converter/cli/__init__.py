@@ -45,7 +45,7 @@ def _run(application: typer.Typer, convert_words: list[str]) -> None:
     # Idle BLAS threads would spin, each for as long as a small conversion takes.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     # Modules and graphs live to the end, so searching them for garbage is wasted.
-    gc.set_threshold(1_000_000)
+    gc.set_threshold(20_000_000)
     try:
         # On Windows it is Typer that expands wildcards.
         if os.name != "nt" and (arguments := plain_arguments(convert_command, convert_words)):

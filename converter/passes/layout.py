@@ -149,10 +149,9 @@ class _Layout:
     def _operand_order(self, op: Value, order: Axes) -> Axes | None:
         """How the operands of `op` must be ordered for it to give `order`; None if it cannot."""
         if isinstance(op, Reshape):
-            is_plain = order == _identity(op)
-            return (
-                _identity(op.x) if is_plain else self._through_reshape(order, op.shape, op.x.shape)
-            )
+            if order == _identity(op):
+                return _identity(op.x)
+            return self._through_reshape(order, op.shape, op.x.shape)
         return order if isinstance(op, AxisWise) and op.admits(order) else None
 
     def _wanted(self, use: _Use, order: Axes | None = None) -> Axes:
