@@ -23,6 +23,7 @@ from tflconv.ir.ops.windows import DepthToSpace, MaxPool, Pool, ResizeBilinear, 
 from tflconv.ir.types import Type, boolean, i32
 from tflconv.legalize.builtin import builtin
 from tflconv.legalize.select import emit, selects, vector
+from tflconv.legalize.sizes import sizes_for
 
 _REDUCERS = {
     Sum: "SUM",
@@ -100,14 +101,16 @@ def pool(op: Pool) -> Value:
 @selects("RESIZE_BILINEAR")
 def resize_bilinear(op: ResizeBilinear) -> Value:
     corners, centres = op.sampling == "align_corners", op.sampling == "half_pixel"
-    return emit(op, op.x, vector(op.sizes), align_corners=corners, half_pixel_centers=centres)
+    return emit(
+        op, op.x, sizes_for(op.x, op.sizes), align_corners=corners, half_pixel_centers=centres
+    )
 
 
 @selects("RESIZE_NEAREST_NEIGHBOR")
 def upsample(op: Upsample) -> Value:
     # Unless a factor is a power of two, only sampling at centres keeps rounding off the borders.
     centres = any(factor & (factor - 1) for factor in op.factors)
-    return emit(op, op.x, vector(op.shape[1:3]), half_pixel_centers=centres)
+    return emit(op, op.x, sizes_for(op.x, op.shape[1:3]), half_pixel_centers=centres)
 
 
 @selects("DEPTH_TO_SPACE")

@@ -26,6 +26,7 @@ from tflconv.ir.ops.random import Random
 from tflconv.ir.types import Attributes, f32, i32
 from tflconv.legalize.builtin import Distinct, builtin
 from tflconv.legalize.select import emit, selects, vector
+from tflconv.legalize.sizes import sizes_for
 
 
 @selects("RESHAPE")
@@ -33,7 +34,7 @@ def reshape_kernel(op: Reshape) -> Value:
     """One open size can be -1, which keeps the shape constant and the op inside XNNPACK."""
     can_infer = sum(not isinstance(size, int) for size in op.to) == 1 and 0 not in op.to
     to = (size if isinstance(size, int) or not can_infer else -1 for size in op.to)
-    return emit(op, op.x, vector(to))
+    return emit(op, op.x, sizes_for(op.x, to))
 
 
 @selects("RESHAPE")

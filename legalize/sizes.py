@@ -4,11 +4,12 @@ LiteRT runs SHAPE, STRIDED_SLICE, BROADCAST_ARGS, MUL and CONCATENATION of sizes
 tensors. Any other kernel makes what depends on it dynamic, to be prepared again in every call.
 """
 
+from collections.abc import Iterable
 from functools import reduce
 
 from tflconv.ir.build import cast, concat, maximum, minimum, reshape
 from tflconv.ir.constants import const, sizes
-from tflconv.ir.dims import Atom, Dim, Symbol, Term, ordered_terms
+from tflconv.ir.dims import Atom, Dim, Poly, Symbol, Term, exact_quotient, ordered_terms, terms_of
 from tflconv.ir.function import Function, regions_of
 from tflconv.ir.node import Param, Sizes, Value
 from tflconv.ir.ops.control import Region
@@ -47,6 +48,36 @@ def compute_sizes(op: Sizes) -> Value:
     return reshape(concat(parts, 0), op.shape)
 
 
+def sizes_for(x: Value, dims: Iterable[Dim]) -> Value:
+    """Sizes for a kernel that reads `x`: products of its own, where others would come too late."""
+    dims = tuple(dims)
+    parts = [] if all(map(_is_known_early, dims)) else [_product_of_sizes(x, n) for n in dims]
+    return concat(filter(None, parts), 0) if parts and all(parts) else sizes(dims, i32)
+
+
+def _is_known_early(dim: Dim) -> bool:
+    def is_early(atom: Atom) -> bool:
+        if isinstance(atom, Term):
+            return atom.kind == "broadcast" and all(map(_is_known_early, atom.args))
+        return True
+
+    terms = terms_of(dim)
+    return len(terms) <= 1 and all(is_early(atom) for monomial in terms for atom in monomial)
+
+
+def _product_of_sizes(x: Value, dim: Dim) -> Value | None:
+    factors = []
+    for axis, size in enumerate(x.shape):
+        if isinstance(dim, Poly) and isinstance(size, Poly):
+            rest = exact_quotient(dim, size)
+            factors += [] if rest is None else [_size_of(x, axis)]
+            dim = dim if rest is None else rest
+    if not isinstance(dim, int):
+        return None
+    factors += [const([dim], i32)] if dim != 1 or not factors else []
+    return reduce(lambda a, b: a * b, factors)
+
+
 def _polynomial(dim: Dim, dtype: DType, atoms: dict[Atom, Value]) -> Value:
     total = None
     for monomial, coefficient in ordered_terms(dim):
@@ -73,8 +104,11 @@ def _read(symbol: Symbol) -> Value:
     source = size_source(symbol)
     if symbol.dim not in source.shape:
         return source
-    axis = source.shape.index(symbol.dim)
-    shape = builtin("SHAPE", [source], Type(i32, (source.rank,)), out_type="INT32")
+    return _size_of(source, source.shape.index(symbol.dim))
+
+
+def _size_of(x: Value, axis: int) -> Value:
+    shape = builtin("SHAPE", [x], Type(i32, (x.rank,)), out_type="INT32")
     bounds = (const([bound], i32) for bound in (axis, axis + 1, 1))
     return builtin("STRIDED_SLICE", [shape, *bounds], Type(i32, (1,)))
 
