@@ -120,7 +120,7 @@ class _Layout:
                 self._views[node] = tensor, _then(view, perm)
                 continue
             self._views[node] = node, _identity(node)
-            following = self._following(node)
+            following = set(self._following(node))
             if following:
                 self._order[node] = _identity(node)
             for x in node.operands:
@@ -298,9 +298,8 @@ class _Layout:
             with located(node.location):
                 if isinstance(node, AxisWise):
                     aligned = [fetch(x, order) for x in node.aligned]
-                    plain = node.with_operands(
-                        x if x in node.aligned else fetch(x) for x in node.operands
-                    )
+                    kept = set(node.aligned)
+                    plain = node.with_operands(x if x in kept else fetch(x) for x in node.operands)
                     made[node] = plain.renumbered(aligned, dict(enumerate(inverse(order))))
                 else:
                     x = fetch(node.operands[0], self._operand_order(node, order))
