@@ -186,7 +186,7 @@ def _unpacked(op: Unpack, box: Box) -> _Step | None:
 
     def finish(array: Array) -> Array:
         smaller = op.replace(declared=op.type._replace(shape=_shape(cover)))
-        return smaller.compute(contiguous(array).reshape(-1))[_slices(box, cover)]
+        return np.asarray(smaller.compute(contiguous(array).reshape(-1))[_slices(box, cover)])
 
     rows = Const(codes.reshape(*static(op.shape[:-1]), -1))
     return _Step([(rows, (*box[:-1], words))], finish)
@@ -211,7 +211,8 @@ def _reshaped(x: Value, shape: tuple[int, ...], box: Box) -> _Step:
         kept.append(slice(first - offset, last + 1 - offset))
 
     def finish(array: Array) -> Array:
-        return array.reshape(flat)[tuple(kept)].reshape(_shape(cover))[_slices(box, cover)]
+        covered = array.reshape(flat)[tuple(kept)].reshape(_shape(cover))
+        return np.asarray(covered[_slices(box, cover)])
 
     return _Step([(x, need)], finish)
 
