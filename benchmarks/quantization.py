@@ -39,7 +39,8 @@ def _static(bits: int) -> dict[str, list[str]]:
     rule = f"static,{bits},CHANNELWISE"
     return {
         "static min-max": [f"{rule},{_MIN_MAX}"],
-        "static OCTAV": [f"{rule},OCTAV"],
+        # OCTAV refuses the asymmetric constants of other ops.
+        "static OCTAV": [f"{rule},{_MIN_MAX}", f"{rule},OCTAV,{_PRODUCTS}"],
         _PARTIAL: [f"{rule},{_MIN_MAX},{_PRODUCTS}"],
     }
 
