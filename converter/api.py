@@ -26,7 +26,7 @@ from tflconv.passes.state import declare_state
 from tflconv.pipeline import Observer, lower
 from tflconv.plugin import Rule
 from tflconv.schema.writer import write_model
-from tflconv.sources import open_source
+from tflconv.sources import not_for_tflite, open_source
 from tflconv.tools.origin import Origin
 from tflconv.tools.summary import summarize
 
@@ -101,6 +101,8 @@ def convert(
     observe = _dumper(Path(dump_ir)) if dump_ir else lambda name, module: None
     with collecting_warnings() as warnings, unrolling(unroll), extended(extensions):
         imported, entries, files = load_entries(sources, sizes, signatures or {})
+        if imported.original and (channels_last or state):
+            raise not_for_tflite("--state" if state else "--channels-last")
         extensions.check_names()
         if output is not None:
             protect_inputs(Path(output), files)

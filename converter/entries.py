@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tflconv.ir.diagnostics import ConversionError, bad_option, suggestion
 from tflconv.ir.function import Module, Signature
 from tflconv.ir.inputs import DeclaredShape, InputSizes, input_sizes
-from tflconv.sources import Source
+from tflconv.sources import Source, not_for_tflite
 
 #: By signature, a size for each of some dimensions, and a shape for each of some inputs.
 SignatureSizes = Mapping[str, Mapping[str, int | Sequence[int | None]]]
@@ -31,6 +31,12 @@ def load_entries(
     sources: Mapping[str, Source], sizes: InputSizes, signatures: SignatureSizes
 ) -> Loaded:
     """The key of a lone source is "". `sizes` apply wherever they name something."""
+    for key, source in sources.items():
+        if source.is_tflite:
+            if signatures or key or len(sources) > 1:
+                raise not_for_tflite("--signature" if signatures else "NAME=MODEL")
+            module, files = source.load(sizes)
+            return Loaded(module, {name: Entry(source, name) for name in module.signatures}, files)
     loader = _Loader(sources)
     found: dict[str, tuple[Signature, Entry]] = {}
     if signatures and len(sources) == 1 and not next(iter(sources.values())).is_stablehlo:

@@ -63,7 +63,9 @@ PASSES: list[tuple[str, Pass]] = [
 
 def lower(module: Module, observe: Observer) -> Module:
     """From core ops to TFL ops. `observe` sees the module after each pass."""
-    for name, transform in progress(PASSES, "optimizing"):
+    names = [name for name, _ in PASSES]
+    first = names.index("absorb-quantization") + 1 if module.original else 0
+    for name, transform in progress(PASSES[first:], "optimizing"):
         module = transform(module)
         observe(name, module)
     verify(module, is_tfl)

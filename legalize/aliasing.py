@@ -16,7 +16,7 @@ from tflconv.ir.types import i32
 from tflconv.legalize.builtin import Builtin, builtin
 from tflconv.legalize.kernels import KERNELS
 
-_VIEWS = ("RESHAPE", "BITCAST")
+_VIEWS = ("RESHAPE", "BITCAST", "SQUEEZE", "EXPAND_DIMS")
 #: How many of its first operands each kernel may write over.
 _IN_PLACE = {"ADD": 2, "SUB": 2, "MUL": 2, "DIV": 2, "SOFTMAX": 1, "DYNAMIC_UPDATE_SLICE": 1}
 _NEVER_SHARED_BITS = 32

@@ -32,6 +32,16 @@ class Distinct(Builtin):
         return (self,)
 
 
+class Part(Value):
+    """Something of a `.tflite` source that is neither an op nor a plain constant."""
+
+    foldable = False
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return (self,)
+
+
 def builtin(
     code: str, inputs: Iterable[Value | None], result: Type | Types, **options: Any
 ) -> Builtin:
@@ -41,4 +51,5 @@ def builtin(
 
 def is_tfl(op: Value) -> bool:
     """Whether the exporter can write `op`."""
-    return isinstance(op, Builtin | Custom | If | While | KeptComposite | Const | Param | Result)
+    is_operator = isinstance(op, Builtin | Custom | If | While | KeptComposite)
+    return is_operator or isinstance(op, Const | Param | Result | Part)

@@ -36,7 +36,7 @@ def make_variables(module: Module) -> Module:
     signatures = {key: _stateful(s, module.state, start) for key, s in module.signatures.items()}
     reset = _resetting(module.state)
     signatures[RESET_SIGNATURE] = Signature(reset, ("",) * len(reset.results))
-    return Module(signatures)
+    return module._replace(signatures=signatures, state=())
 
 
 def _handle(state: State, after: Values = ()) -> Value:

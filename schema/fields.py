@@ -1,5 +1,6 @@
 """The notation of `facts`, parsed on first use."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -58,3 +59,13 @@ def fields_of(table: str) -> dict[str, Field]:
             fields[name] = Field(slot, kind, kind != spelling, scalar, number)
         slot += 2 if kind in UNIONS else 1
     return fields
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """What to call tensors that have no signature, whose own names may be empty or repeat."""
+    found: dict[str, None] = {}
+    for name in names:
+        while not name or name in found:
+            name = f"{name}:{len(found)}"
+        found[name] = None
+    return list(found)

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 import flatbuffers
 import numpy as np
 
+from tflconv.schema.archive import append_archive
 from tflconv.schema.facts import ENUMS, IDENTIFIER, UNIONS
 from tflconv.schema.fields import SCALARS, Field, Table, enum_values, fields_of, union_members
 
@@ -43,8 +44,11 @@ class Blob(NamedTuple):
 def write_model(model: Table, file: BinaryIO, advance: Callable[[int], object] = int) -> None:
     """Write a `Model` table, whose `buffers` are Blobs, to an empty, seekable, readable file.
 
-    `advance` is told the size of each piece of a buffer as it is done.
+    `advance` is told the size of each piece of a buffer as it is done. The table may also have
+    `associated_files`, which are bytes by name.
     """
+    model = dict(model)
+    files = model.pop("associated_files", None)
     blobs: list[Blob] = model["buffers"]
     payload = sum(blob.size + ALIGNMENT + 4 for blob in blobs)
     by_offset = payload > FLATBUFFER_LIMIT
@@ -63,6 +67,8 @@ def write_model(model: Table, file: BinaryIO, advance: Callable[[int], object] =
             struct.pack_into("<I", header, hole, start - 4 - hole)
     # XNNPACK's kernels may read a little past the end of their weights.
     file.write(bytes(ALIGNMENT))
+    if files:
+        append_archive(files, file)
     file.seek(0)
     file.write(header)
 

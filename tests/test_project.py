@@ -11,7 +11,7 @@ LAYERS = [
     ["texts"],
     ["onnx", "stablehlo", "passes"],
     ["legalize"],
-    ["quant", "encoding"],
+    ["quant", "tflite", "encoding"],
     ["export", "pipeline", "sources", "plugin"],
     ["entries"],
     ["tools"],

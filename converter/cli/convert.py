@@ -18,7 +18,7 @@ Words = list[str] | None
 def convert_command(
     models: Annotated[
         list[str],
-        typer.Argument(metavar="MODEL", help="An ONNX or StableHLO file, or several as NAME=FILE."),
+        typer.Argument(metavar="MODEL", help="ONNX, StableHLO or TFLite; several as NAME=FILE."),
     ],
     output: Annotated[
         Path | None, option("-o --output", "FILE", "Default: MODEL with the suffix .tflite.")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tflconv.ir.constants import fold
 from tflconv.ir.diagnostics import current_location
-from tflconv.ir.dims import Dim, Symbol, symbols_in
+from tflconv.ir.dims import Atom, Dim, Symbol, symbols_in
 from tflconv.ir.node import Param, Value, serials
 from tflconv.ir.types import Type
 
@@ -129,9 +129,35 @@ class State(NamedTuple):
     open_axes: tuple[int, ...]
 
 
+class Interface(NamedTuple):
+    """How an entry point of a `.tflite` source looks to an app."""
+
+    subgraph_name: str
+    #: If not, apps reach it through the interpreter's plain interface.
+    is_signature: bool
+    #: The name of the tensor for each name in the signature, in the signature's order.
+    inputs: Mapping[str, str]
+    outputs: Mapping[str, str]
+
+
+class Original(NamedTuple):
+    """What else of a `.tflite` source is written back."""
+
+    interfaces: Mapping[str, Interface]
+    #: What open sizes are until the app resizes its inputs.
+    sizes: Mapping[Atom, int]
+    unnamed_metadata: tuple[bytes, ...]
+
+
 class Module(NamedTuple):
     signatures: dict[str, Signature]
     state: tuple[State, ...] = ()
+    description: str = "Converted by tflconv"
+    metadata: Mapping[str, bytes] = {}
+    #: By name; they follow the model as a zip archive.
+    associated_files: Mapping[str, bytes] = {}
+    #: Set if the source is a `.tflite` file, so that the ops are TFL ops from the start.
+    original: Original | None = None
 
     def map(self, transform: Callable[[Function], Function]) -> Module:
         """Apply a pass to the function of each signature."""

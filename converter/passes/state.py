@@ -26,7 +26,8 @@ def declare_state(module: Module, pairs: Mapping[str, str]) -> Module:
     for name, output in _matching_names(module, pairs).items():
         uses = [(s.inputs.get(name), s.outputs.get(output)) for s in signatures]
         states.append(_state(name, output, uses))
-    return Module({k: _fitted(s, states) for k, s in module.signatures.items()}, tuple(states))
+    fitted = {key: _fitted(each, states) for key, each in module.signatures.items()}
+    return module._replace(signatures=fitted, state=tuple(states))
 
 
 def _matching_names(module: Module, pairs: Mapping[str, str]) -> dict[str, str]:

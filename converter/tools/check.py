@@ -21,7 +21,7 @@ from tflconv.tools.summary import Summary
 
 
 def require_runtimes(sources: Iterable[Source]) -> None:
-    references = ("jax" if source.is_stablehlo else "onnxruntime" for source in sources)
+    references = ("jax" if s.is_stablehlo else "onnxruntime" for s in sources if not s.is_tflite)
     require("ai_edge_litert", *dict.fromkeys(references))
 
 
@@ -80,12 +80,16 @@ class _Checker:
         signature, (source, name) = self._origin.module.signatures[key], self._origin.entries[key]
         function = signature.function
         quantized = any(isinstance(node, Snap | Weights) for node in function.nodes)
-        judge = "XLA" if source.is_stablehlo else "ONNX Runtime"
+        judge = "XLA" if source.is_stablehlo else "LiteRT" if source.is_tflite else "ONNX Runtime"
+        outputs = [*filter(None, signature.output_names)]
         shapes: dict[str, list[int]] = {}
         try:
             culprit = f"{judge} cannot load the source"
             if source.is_stablehlo:
                 self._reference.load_xla(source.data, "main" if name == DEFAULT_SIGNATURE else name)
+            elif source.is_tflite:
+                self._reference.load_signature(source.path, source.data, name, outputs)
+                self._is_loaded = False  # so that the variables of both start anew
             else:
                 self._reference.load_onnx(source.path, source.data)
             culprit = "LiteRT cannot load the file"
@@ -102,9 +106,7 @@ class _Checker:
                 whole = ({k: (each | state)[k] for k in signature.inputs} for each in candidates)
                 feeds, results = _first_accepted(self._reference, whole)
                 feeds = self._turned({k: x for k, x in feeds.items() if k not in state}, 1, -1)
-                wanted = self._turned(
-                    dict(zip(signature.output_names, results, strict=True)), 1, -1
-                )
+                wanted = self._turned(dict(zip(outputs, results, strict=True)), 1, -1)
                 wanted = self._without_state(wanted)
                 shapes = {name: list(array.shape) for name, array in feeds.items()}
                 culprit = "LiteRT cannot run the file"

@@ -50,6 +50,15 @@ class Runtime:
         require("ai_edge_litert")
         self._ask({"load": "litert", "path": str(path), "xnnpack": xnnpack})
 
+    def load_signature(
+        self, path: Path | None, data: memoryview, signature: str, outputs: Sequence[str]
+    ) -> None:
+        """Makes `run` call one signature of a `.tflite` file."""
+        require("ai_edge_litert")
+        request = {"load": "signature", "path": path and str(path), "key": signature}
+        contents = [] if path else [np.frombuffer(data, np.uint8)]
+        self._ask(request | {"outputs": list(outputs)}, contents)
+
     def load_onnx(self, path: Path | None, data: memoryview) -> None:
         require("onnxruntime")
         contents = [] if path else [np.frombuffer(data, np.uint8)]

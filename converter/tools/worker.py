@@ -4,11 +4,13 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tflconv.schema.fields import distinct_names
 from tflconv.tools.channel import receive, send
 
 Arrays = list[NDArray[Any]]
@@ -38,8 +40,13 @@ class LiteRT:
         return self._run(0, self._interpreter.get_input_details(), feeds)
 
     def call(self, signature: str, feeds: Feeds, outputs: list[str]) -> Arrays:
-        described = self._interpreter._get_full_signature_list()[signature]
-        subgraph = self._interpreter._interpreter.GetSubgraphIndexFromSignature(signature)
+        """A name that is no signature's stands for the first subgraph, with its tensors' names."""
+        interpreter, subgraph = self._interpreter, 0
+        if described := interpreter._get_full_signature_list().get(signature):
+            subgraph = interpreter._interpreter.GetSubgraphIndexFromSignature(signature)
+        else:
+            sides = interpreter.get_input_details(), interpreter.get_output_details()
+            described = dict(zip(("inputs", "outputs"), map(_by_name, sides), strict=True))
         slots = [{"name": name, "index": index} for name, index in described["inputs"].items()]
         return self._run(subgraph, slots, feeds, [described["outputs"][name] for name in outputs])
 
@@ -71,6 +78,11 @@ class LiteRT:
             return np.asarray(core.GetTensor(index, subgraph))
 
         return [read(index) for index in (core.OutputIndices() if outputs is None else outputs)]
+
+
+def _by_name(tensors: list[Any]) -> dict[str, int]:
+    names = distinct_names(tensor["name"] for tensor in tensors)
+    return {name: tensor["index"] for name, tensor in zip(names, tensors, strict=True)}
 
 
 def xla(function: str, text: NDArray[Any]) -> Runner:
@@ -109,6 +121,9 @@ def serve() -> None:
             match request:
                 case {"load": "litert", "path": path, "xnnpack": xnnpack}:
                     runner, outputs = LiteRT(path, xnnpack), []
+                case {"load": "signature", "path": path, "key": key, "outputs": wanted}:
+                    source = LiteRT(path or arrays[0].tobytes(), xnnpack=True)
+                    runner, outputs = partial(source.call, key, outputs=wanted), []
                 case {"load": "onnx", "path": path}:
                     runner, outputs = onnx_runtime(path, *arrays), []
                 case {"load": "xla", "function": function}:
