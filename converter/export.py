@@ -5,16 +5,23 @@ from typing import Any
 
 from tflconv.encoding import blob_of, quantization_table
 from tflconv.ir.constants import const
-from tflconv.ir.dims import MAX_SIZE, Atom, Dim, evaluate_dim
-from tflconv.ir.function import Function, Module
+from tflconv.ir.dims import MAX_SIZE, Atom, Dim, evaluate_dim, symbol_of
+from tflconv.ir.function import Function, Interface, Module, Original, Signature
 from tflconv.ir.node import Const, Param, Result, Value
 from tflconv.ir.ops.control import If, While
 from tflconv.ir.ops.custom import Custom, KeptComposite
 from tflconv.ir.types import Type, i32
 from tflconv.legalize.builtin import Builtin, builtin
+from tflconv.legalize.imported import Callee, Imported, Verbatim, subgraph_fields
 from tflconv.legalize.kernels import KERNELS
 from tflconv.legalize.variables import CallOnce
-from tflconv.legalize.versions import Version, first_version, version_of
+from tflconv.legalize.versions import (
+    RUNTIME_METADATA,
+    Version,
+    first_version,
+    release_in,
+    version_of,
+)
 from tflconv.schema.facts import VERSION
 from tflconv.schema.fields import Table, enum_values, union_members
 from tflconv.schema.flex import flexbuffer
@@ -26,38 +33,51 @@ _FIRST_WIDE_CODE = 127
 
 def export_model(module: Module, example: Mapping[Atom, int]) -> Table:
     """`example` gives open sizes the values that they have until the app resizes its inputs."""
-    model = _Model(dict(example))
+    original = module.original or Original({}, {}, ())
+    model = _Model(dict(example), original.sizes)
     # An interpreter's plain interface is the first subgraph, so entry points come first.
-    entries = [_Subgraph(model, name) for name in module.signatures]
-    signatures = []
-    for subgraph, (key, (function, names)) in zip(entries, module.signatures.items(), strict=True):
-        subgraph.fill(function, function.results, names)
-        signatures.append(
-            {
-                "signature_key": key,
-                "subgraph_index": subgraph.index,
-                "inputs": _tensor_maps([p.name for p in function.params], subgraph.table["inputs"]),
-                "outputs": _tensor_maps([*filter(None, names)], subgraph.table["outputs"]),
-            }
-        )
-    runtime = ".".join(map(str, model.runtime)).encode().ljust(16, b"\0")
+    entries = {key: _Subgraph(model, key) for key in module.signatures}
+    signatures = {}
+    for key, signature in module.signatures.items():
+        entries[key].fill(signature.function, signature.function.results, signature.output_names)
+        signatures[key] = _signature(key, signature, entries[key], original.interfaces.get(key))
+    runtime = max(model.runtime, release_in(module.metadata.get(RUNTIME_METADATA, b"")))
+    release = ".".join(map(str, runtime)).encode().ljust(16, b"\0")
     metadata = [
-        {"name": "min_runtime_version", "buffer": model.add_buffer(runtime, Blob.of(runtime))}
+        {"name": name, "buffer": model.add_buffer(data, Blob.of(data))}
+        for name, data in {**module.metadata, RUNTIME_METADATA: release}.items()
     ]
+    unnamed = [model.add_buffer(data, Blob.of(data)) for data in original.unnamed_metadata]
     return {
         "version": VERSION,
-        "description": "Converted by tflconv",
+        "description": module.description or None,
         "operator_codes": [_operator_code(*code) for code in model.codes],
         "subgraphs": model.subgraphs,
         "buffers": model.buffers,
         "metadata": metadata,
-        "signature_defs": signatures,
+        "metadata_buffer": unnamed or None,
+        "signature_defs": [
+            s for key in {**original.interfaces, **entries} if (s := signatures[key])
+        ],
+        "associated_files": module.associated_files,
     }
 
 
-def _tensor_maps(names: Sequence[str], tensors: Sequence[int]) -> list[Table]:
-    named = dict(zip(names, tensors, strict=True))
-    return [{"name": name, "tensor_index": index} for name, index in named.items()]
+def _signature(
+    key: str, signature: Signature, subgraph: "_Subgraph", interface: Interface | None
+) -> Table | None:
+    """Also gives the subgraph and its tensors the names that `interface` has for them."""
+    table: Table = {"signature_key": key, "subgraph_index": subgraph.index}
+    sides = {"inputs": [*signature.inputs], "outputs": [*filter(None, signature.output_names)]}
+    for side, names in sides.items():
+        indices = dict(zip(names, subgraph.table[side], strict=True))
+        old = {k: v for k, v in getattr(interface, side, {}).items() if k in indices}
+        for name, tensor_name in old.items():
+            subgraph.table["tensors"][indices[name]]["name"] = tensor_name
+        table[side] = [{"name": name, "tensor_index": indices[name]} for name in old | indices]
+    if interface:
+        subgraph.table["name"] = interface.subgraph_name
+    return table if not interface or interface.is_signature else None
 
 
 def _operator_code(code: str, version: int, custom_code: str | None) -> Table:
@@ -69,14 +89,16 @@ def _operator_code(code: str, version: int, custom_code: str | None) -> Table:
 class _Model:
     """What all subgraphs share."""
 
-    def __init__(self, example: dict[Atom, int]) -> None:
+    def __init__(self, example: dict[Atom, int], stored: Mapping[Atom, int]) -> None:
         self.subgraphs: list[Table] = []
         self.buffers = [Blob.of(b"")]
         self.codes: dict[tuple[str, int, str | None], int] = {}
         self.initializer: int | None = None
         self.runtime: tuple[int, ...] = (1, 5, 0)
         self._buffer_of: dict[object, int] = {}
-        self._example = example
+        self._example, self._stored = example, stored
+        #: The new index of each subgraph that an op of a `.tflite` source calls.
+        self.callees: dict[int, int] = {}
 
     def add_buffer(self, key: object, blob: Blob) -> int:
         if key not in self._buffer_of:
@@ -93,11 +115,11 @@ class _Model:
         return self.codes.setdefault((code, version.op, custom_code), len(self.codes))
 
     def example_size(self, size: Dim) -> int:
-        return (
-            size
-            if isinstance(size, int)
-            else min(max(evaluate_dim(size, self._example), 1), MAX_SIZE)
-        )
+        if isinstance(size, int):
+            return size
+        if (symbol := symbol_of(size)) and symbol in self._stored:
+            return self._stored[symbol]
+        return min(max(evaluate_dim(size, self._example), 1), MAX_SIZE)
 
 
 class _Subgraph:
@@ -179,6 +201,11 @@ class _Subgraph:
                     "version": version,
                 }
                 self._operator(code, first_version(code), [*inputs, *captures], outputs, described)
+            case Verbatim(_, extras, contents):
+                buffer = self._model.add_buffer(node, Blob.of(contents)) if contents else 0
+                self.table["tensors"][outputs[0]].update(extras, buffer=buffer)
+            case Imported():
+                self._imported(node, outputs)
             case Builtin(code, inputs, _, fields):
                 self._operator(code, version_of(node), inputs, outputs, fields)
             case If(_, captures, condition, then, otherwise):
@@ -199,6 +226,28 @@ class _Subgraph:
                 self._operator(
                     "WHILE", first_version("WHILE"), [*initial, *captures], carried, regions
                 )
+
+    def _imported(self, op: Imported, outputs: list[int]) -> None:
+        record, options, tensors = op.record, dict(op.options), self.table["tensors"]
+        callees = (self._callee(x) for x in op.callees if isinstance(x, Callee))
+        for key in subgraph_fields(options):
+            old = options[key]
+            options[key] = next(callees) if isinstance(old, int) else [next(callees) for _ in old]
+        table = self._operator(
+            op.code, version_of(op), op.inputs, outputs, options, record.custom_code, record.member
+        )
+        table.update(record.fields)
+        if record.intermediates:
+            table["intermediates"] = range(len(tensors), len(tensors) + len(record.intermediates))
+            tensors += record.intermediates
+
+    def _callee(self, callee: Callee) -> int:
+        """As the source has it: its kernel does without the copies that `fill` makes."""
+        if callee.index not in self._model.callees:
+            subgraph, body = _Subgraph(self._model, callee.name), callee.body
+            self._model.callees[callee.index] = subgraph.fill(body, ())
+            subgraph.table["outputs"] = [subgraph._index(x) for x in body.results if x.types]
+        return self._model.callees[callee.index]
 
     def _region(self, op: Value, role: str, region: Function, passed: Sequence[Value] = ()) -> int:
         subgraph = _Subgraph(self._model, f"{op.location.name}/{role}")
@@ -232,13 +281,14 @@ class _Subgraph:
         outputs: list[int],
         options: Mapping[str, Any],
         custom_code: str | None = None,
+        member: str | None = None,
     ) -> Table:
         table: Table = {
             "opcode_index": self._model.code_index(code, version, custom_code),
             "inputs": [self._index(x) for x in inputs],
             "outputs": outputs,
         }
-        if member := KERNELS[code].options:
+        if member := member or (KERNELS[code].options if code in KERNELS else None):
             is_first = member in union_members("BuiltinOptions")
             table["builtin_options" if is_first else "builtin_options_2"] = member, options
         self.table["operators"].append(table)

@@ -5,18 +5,23 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tflconv.files import map_file
-from tflconv.ir.diagnostics import refusal
+from tflconv.ir.diagnostics import OptionError, bad_option, refusal
 from tflconv.ir.function import Module
 from tflconv.ir.inputs import InputSizes
+from tflconv.schema.reader import is_tflite
 from tflconv.stablehlo.containers import stablehlo_text, text_of_exported
 
 
 class Source(NamedTuple):
-    """`data` is an ONNX file, or StableHLO text."""
+    """`data` is an ONNX file, a TFLite file, or StableHLO text."""
 
     data: memoryview
     path: Path | None
     is_stablehlo: bool = False
+
+    @property
+    def is_tflite(self) -> bool:
+        return not self.is_stablehlo and is_tflite(self.data)
 
     def load(self, sizes: InputSizes) -> tuple[Module, list[Path]]:
         """The module, and every file that it is read from."""
@@ -26,11 +31,24 @@ class Source(NamedTuple):
             from tflconv.stablehlo.load import load_stablehlo
 
             module = load_stablehlo(self.data, sizes)
+        elif self.is_tflite:
+            from tflconv.tflite.load import load_tflite
+
+            if sizes.shapes or sizes.dims:
+                raise not_for_tflite("--shape" if sizes.shapes else "--dim")
+            module = load_tflite(self.data)
         else:
             from tflconv.onnx.load import load_onnx
 
             module, files = load_onnx(self.data, self.path and self.path.parent, sizes)
         return module, [self.path, *files] if self.path else files
+
+
+def not_for_tflite(option: str) -> OptionError:
+    hint = "use it when you convert the ONNX or StableHLO model that the file was made from"
+    return bad_option(
+        f"{option} does not apply to a .tflite file, whose ops stay as they are", hint
+    )
 
 
 def open_source(source: Any) -> Source:
@@ -43,7 +61,7 @@ def open_source(source: Any) -> Source:
             return _by_content(map_file(path), path)
         except OSError as error:
             cause = f"the model cannot be read: {error.strerror}"
-            raise refusal(cause, "give the path of an ONNX or StableHLO file") from None
+            raise refusal(cause, "give the path of an ONNX, StableHLO or TFLite file") from None
     if isinstance(source, bytes | bytearray | memoryview):
         return _by_content(memoryview(bytes(source)), None)
     if type(source).__name__ == "ModelProto":
@@ -55,7 +73,7 @@ def open_source(source: Any) -> Source:
 
 
 def _by_content(data: memoryview, path: Path | None) -> Source:
-    text = stablehlo_text(data)
+    text = None if is_tflite(data) else stablehlo_text(data)
     return Source(data, path) if text is None else Source(text, path, is_stablehlo=True)
 
 

@@ -1,0 +1,1 @@
+"""The front end for `.tflite` files, whose ops are TFL ops already."""
