@@ -107,10 +107,14 @@ class Bench:
     def _convert(self, file: Path, *flags: str) -> Conversion:
         return convert_ours(self._case, file, True, self._args.timeout, 1, flags)
 
-    def ours(self, scheme: str) -> Result:
-        file = self._folder / f"{OURS}-{scheme}.tflite"
+    def ours(self, scheme: str, budget: float | None = None) -> Result:
         flags = [f"--quantize={scheme}"]
-        flags += [f"--calibration={self._calibration}"] * ("float" not in scheme)
+        if budget is not None or "float" not in scheme:
+            flags.append(f"--calibration={self._calibration}")
+        if budget is not None:
+            flags.append(f"--min-snr={budget}")
+            scheme += f" to {budget:g} dB"
+        file = self._folder / f"{OURS}-{scheme.replace(' ', '-')}.tflite"
         return self._judge(scheme, OURS, file, self._convert(file, *flags))
 
     def peers(self, scheme: str) -> Iterator[Result]:
@@ -206,6 +210,7 @@ def _arguments(words: list[str] | None) -> argparse.Namespace:
     add("--peer", type=Path, metavar="ENV", help="an environment with ai-edge-quantizer 0.10")
     add("--only", **globs, default=["*"], help="of the models' names")
     add("--schemes", nargs="+", choices=list(RECIPES), default=list(RECIPES))
+    add("--min-snr", nargs="+", type=float, default=[], metavar="DB", help="budgets to try as well")
     add("--recipes", **globs, default=["*"], help="of the peer's recipes to run")
     add("--reuse-peer", action="store_true", help="take the figures that --work has for the peer")
     add("--peer-only", action="store_true", help="make no quantized file of ours")
@@ -241,7 +246,8 @@ def main(words: list[str] | None = None) -> int:
             has_failed = True
             continue
         for scheme in args.schemes:
-            results += [] if args.peer_only else [bench.ours(scheme)]
+            if not args.peer_only:
+                results += [bench.ours(scheme, budget) for budget in (None, *args.min_snr)]
             results += bench.peers(scheme)
     print(format_results(results))
     return int(has_failed or any(r.problem for r in results if r.recipe == OURS))
