@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tflconv.ir.node import Const, Value
-from tflconv.ir.ops.quantized import DynamicDense, Snap, Weights
+from tflconv.ir.ops.quantized import DynamicDense, FromBytes, Snap, Weights
 from tflconv.ir.types import Array, DType, Quantization, Type, f32, i8, integer_type
 from tflconv.legalize.builtin import builtin
 from tflconv.legalize.select import emit, selects
@@ -40,6 +40,12 @@ def snap(op: Snap) -> Value:
 @selects("RESHAPE")  # for its limits: any rank, and the stored dtype as it is
 def weights(op: Weights) -> Value:
     return dequantized(stored_as(op.stored, op.quantization, op.bits))
+
+
+@selects("RESHAPE")  # likewise
+def from_bytes(op: FromBytes) -> Value:
+    """XNNPACK takes DEQUANTIZE, where it would leave CAST to the builtin kernel."""
+    return dequantized(op.x)
 
 
 @selects("FULLY_CONNECTED")

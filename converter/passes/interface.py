@@ -43,7 +43,7 @@ def _chosen(signature: Signature, names: Collection[str]) -> set[str]:
             cause = f"--channels-last: '{name}' is {tensors[name].type}, which is no image"
             raise bad_option(cause, "name tensors with batch, channel and spatial axes")
     if AUTO in names and AUTO not in tensors:
-        images = _channel_axes(signature.function)
+        images = channel_axes(signature.function)
         chosen.update(name for name, x in tensors.items() if images.get(x) == 1)
     return chosen
 
@@ -63,7 +63,7 @@ def _moved(signature: Signature, chosen: set[str]) -> Signature:
     return signature._replace(function=function.derive(new.__getitem__, new_params, results))
 
 
-def _channel_axes(function: Function) -> dict[Value, int]:
+def channel_axes(function: Function) -> dict[Value, int]:
     """Where the channels are in each tensor that meets a 2-D convolution with its axes intact."""
     convolutions = [
         n for n in function.nodes if isinstance(n, Conv | ConvTranspose) and n.rank == 4

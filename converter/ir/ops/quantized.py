@@ -26,6 +26,18 @@ class Snap(AxisWise):
         return steps * np.float32(self.scale)
 
 
+class FromBytes(Value):
+    """The values of a quantized input with unit steps. No op moves past it, onto the bytes."""
+
+    x: Value
+
+    def infer(self) -> Type:
+        return Type(f32, self.x.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return x
+
+
 class Weights(Value):
     """The real values of an int8 constant, which takes `bits` for each in the file."""
 
