@@ -1,6 +1,7 @@
 """Drop the index fix-ups, clamps and bounds checks that cannot fire, and count in 32 bits."""
 
 from tflconv.ir.build import broadcast_to, cast, full
+from tflconv.ir.constants import scalar
 from tflconv.ir.function import Function
 from tflconv.ir.node import Const, Sizes, Value
 from tflconv.ir.ops import elementwise as ops
@@ -74,11 +75,27 @@ class _RangeRules:
         narrowed = op.with_operands(cast(x, i32) if x in wide else x for x in op.operands)
         return cast(narrowed, op.dtype)
 
+    def fix_up_in_32_bits(self, op: ops.Select) -> Value | None:
+        """The sum that counts a negative index from the end may wrap where it is not chosen."""
+        match op:
+            case ops.Select(ops.Less(tested, zero), ops.Add(x, Const() | Sizes() as size), y):
+                if not (x is y and op.dtype is i64 and _is_widened(x) and scalar(zero) == 0):
+                    return None
+                is_size = self._ranges[size].low >= 0 and self._ranges[size].fits(i32)
+                if is_size and tested in (x, *x.operands) and self._ranges[x].fits(i32):
+                    x = cast(x, i32)
+                    return cast(op.replace(a=x + cast(size, i32), b=x), i64)
+        return None
+
 
 def use_ranges(function: Function) -> Function:
     found = _RangeRules(function)
     rules = Rules(
-        found.decided_condition, found.decided_operand, found.idle_bound, found.in_32_bits
+        found.decided_condition,
+        found.decided_operand,
+        found.idle_bound,
+        found.in_32_bits,
+        found.fix_up_in_32_bits,
     )
     if all(rules.apply(node) is None for node in function.walk()):
         return function  # most have nothing to gain, and a look costs less than a sweep
