@@ -1,0 +1,33 @@
+"""Other input types for a module that is in TFL ops already."""
+
+from collections.abc import Mapping
+
+from tflconv.ir.function import Function, Module
+from tflconv.ir.node import Value
+from tflconv.ir.normalization import Numbers
+from tflconv.ir.ops.elementwise import Cast
+from tflconv.ir.rewrite import Rules, rewrite
+from tflconv.legalize.builtin import Builtin
+from tflconv.legalize.passes import select
+from tflconv.legalize.ranks import RANKS
+from tflconv.passes.input_types import retype_inputs
+
+
+def retype_lowered_inputs(
+    module: Module, types: Mapping[str, str], mean: Numbers, std: Numbers
+) -> Module:
+    """As `retype_inputs`. The few core ops that it adds are the only ones left to select."""
+    return retype_inputs(module, types, mean, std).map(_selected) if types else module
+
+
+def _selected(function: Function) -> Function:
+    return select(rewrite(function, Rules(_needless_widening, RANKS)))
+
+
+def _needless_widening(op: Builtin) -> Value | None:
+    match op.code, op.inputs:
+        case "GATHER" | "GATHER_ND", (table, Cast(ids)) if ids.dtype.is_integer:
+            return op.replace(inputs=(table, ids))
+        case "CAST", (Cast(ids),) if ids.type == op.type:
+            return ids
+    return None
