@@ -1,5 +1,6 @@
 """Let a kernel apply the ReLU that follows it."""
 
+from tflconv.ir.diagnostics import fusing_into
 from tflconv.ir.node import Value
 from tflconv.ir.rewrite import Rules, used_once
 from tflconv.ir.types import Attributes
@@ -26,7 +27,8 @@ def _activated(x: Value, activation: str, depth: int = 4) -> Value | None:
     if not isinstance(x, Builtin) or not used_once(x):
         return None
     if x.code in _CAN_FUSE and _OPTION not in x.options:
-        return x.replace(options=Attributes(x.options, **{_OPTION: activation}))
+        with fusing_into(x.location):
+            return x.replace(options=Attributes(x.options, **{_OPTION: activation}))
     if x.code in _TRANSPARENT and depth:
         inner = _activated(x.operands[0], activation, depth - 1)
         return inner and x.replace(inputs=(inner, *x.inputs[1:]))

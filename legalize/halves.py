@@ -46,7 +46,7 @@ def _stored(x: Value | None) -> Value | None:
     return half and fold(half)
 
 
-def _widened(x: Value) -> Value:
+def widened(x: Value) -> Value:
     """XNNPACK takes the result of DEQUANTIZE as a constant, but that kernel lacks bfloat16."""
     is_weight = isinstance(x, Const) and x.dtype is f16
     return builtin("DEQUANTIZE" if is_weight else "CAST", [x], Type(f32, x.shape))
@@ -60,6 +60,6 @@ def widen_at_run_time(op: Builtin) -> Value | None:
     if op.code == "GATHER":  # only the rows that are looked up
         assert halves[0]
         rows = Type(halves[0].dtype, op.shape)
-        return _widened(op.replace(inputs=(halves[0], op.inputs[1]), declared=(rows,)))
+        return widened(op.replace(inputs=(halves[0], op.inputs[1]), declared=(rows,)))
     pairs = zip(halves, op.inputs, strict=True)
-    return op.replace(inputs=tuple(_widened(half) if half else x for half, x in pairs))
+    return op.replace(inputs=tuple(widened(half) if half else x for half, x in pairs))

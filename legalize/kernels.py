@@ -170,6 +170,9 @@ KERNELS = {
         """1:1.6 int8=2:1.14 bool=3:1.15 int16=4:2.4 batch_dims=5:2.5 int4=7:2.15 float16=1:2.20
         bfloat16=1:2.20""",
     ),
+    "EMBEDDING_LOOKUP": Kernel(
+        None, _FLOAT, None, "1:1.13 int8=3:1.14 int4=4:2.18 per_channel=4:2.18", 1
+    ),
     "TOPK_V2": Kernel("TopKV2Options", _MOVABLE, None, "1:1.7 int8=2:1.14 int16=3:2.13"),
     "WHERE": Kernel("WhereOptions", _BOOL, None, "1:1.14"),
     "SCATTER_ND": Kernel("ScatterNdOptions", _NUMBER, None, "1:2.1", 1),

@@ -1,7 +1,7 @@
 """Source locations, refusals and warnings."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -11,6 +11,10 @@ class Location(NamedTuple):
 
     name: str = ""
     op: str = ""
+    #: The source's names for the node's results.
+    outputs: tuple[str, ...] = ()
+    #: The nodes after it whose work its kernel does too.
+    fused: tuple["Location", ...] = ()
 
     def __str__(self) -> str:
         return f"node '{self.name}' ({self.op})" if self.op else self.name
@@ -100,6 +104,12 @@ def located(location: Location) -> Iterator[None]:
         yield
     finally:
         current_location.reset(token)
+
+
+def fusing_into(host: Location) -> AbstractContextManager[None]:
+    """For a rule that makes the op at `host` do the work of the op that it is looking at."""
+    here = current_location.get()
+    return located(host if here.name == host.name else host._replace(fused=(*host.fused, here)))
 
 
 def warn(message: str) -> None:

@@ -62,7 +62,8 @@ class _Frame(NamedTuple):
 
     def locate(self, node: Node) -> Location:
         name = self.prefix + (node.name or next(filter(None, node.outputs)))
-        return Location(name, f"{_full_name(node)}, opset {self.opsets.get(node.domain, 1)}")
+        op = f"{_full_name(node)}, opset {self.opsets.get(node.domain, 1)}"
+        return Location(name, op, () if self.prefix else tuple(node.outputs))
 
 
 def import_model(model: Model, weights: Weights, sizes: InputSizes) -> Module:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tflconv.ir.build import along, broadcast_to, flatten, reshape, transpose
 from tflconv.ir.constants import constant, scalar
+from tflconv.ir.diagnostics import fusing_into
 from tflconv.ir.dims import is_static, product
 from tflconv.ir.node import Const, Value
 from tflconv.ir.ops.axiswise import inverse
@@ -51,12 +52,13 @@ def into_preceding_layer(op: Add | Mul | Div) -> Value | None:
         return None
     if (c := _per_channel(1 / op.b if isinstance(op, Div) else op.b, layer)) is None:
         return None
-    if isinstance(op, Add):
-        return layer.replace(bias=layer.bias + c if layer.bias else c)
-    if not isinstance(layer.weights, Const):
-        return None
-    weights = layer.weights * along(c, 0, layer.weights.rank)
-    return layer.replace(weights=weights, bias=layer.bias and layer.bias * c)
+    with fusing_into(layer.location):
+        if isinstance(op, Add):
+            return layer.replace(bias=layer.bias + c if layer.bias else c)
+        if not isinstance(layer.weights, Const):
+            return None
+        weights = layer.weights * along(c, 0, layer.weights.rank)
+        return layer.replace(weights=weights, bias=layer.bias and layer.bias * c)
 
 
 @FUSE.rule

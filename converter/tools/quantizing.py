@@ -1,0 +1,159 @@
+"""From the user's options to a quantized module: samples, calibration, the recipe and the budget."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tflconv.ir.diagnostics import bad_option, located, suggestion, warn
+from tflconv.ir.examples import Assignment
+from tflconv.ir.function import Module
+from tflconv.ir.node import Value
+from tflconv.ir.types import i8, i16, u8
+from tflconv.quant.layers import layer_of
+from tflconv.quant.quantizer import Plan, Settings
+from tflconv.quant.ranges import METHODS
+from tflconv.quant.recipe import Recipe, load_recipe
+from tflconv.quant.schemes import FLOAT32, INT4, INT8, INT16X8, INTEGER_SCHEMES, SCHEMES
+from tflconv.quant.statistics import Statistics, load_statistics, save_statistics
+from tflconv.quant.weight_only import SmallWeights
+from tflconv.texts import folded
+from tflconv.tools.budget import Budget, Outcome, split_samples
+from tflconv.tools.calibration import Workload, blockwise_inputs, calibrate, keys_of, matched
+from tflconv.tools.noise import Parts, output_parts
+from tflconv.tools.runtime import require
+from tflconv.tools.samples import by_signature, open_samples
+from tflconv.tools.summary import describe_tensor
+
+PathLike = str | os.PathLike[str]
+
+_IO_TYPES = {"int8": (i8, INT8), "uint8": (u8, INT8), "int16": (i16, INT16X8)}
+
+
+class Request(NamedTuple):
+    """The options of `convert` that concern quantization."""
+
+    quantize: str | None
+    recipe: PathLike | None
+    calibration: Any
+    statistics: PathLike | None
+    save_statistics: PathLike | None
+    ranges: str | None
+    io_type: str | None
+    min_snr: float | None
+    mean: float | Sequence[float] | None
+    std: float | Sequence[float] | None
+
+
+class Quantized(NamedTuple):
+    plan: Plan
+    work: Workload
+    summary: dict[str, Any]
+    #: By signature and output.
+    parts: dict[str, dict[str, Parts]]
+
+
+def _chosen(flag: str, given: str | None, options: Sequence[str]) -> str | None:
+    if given is not None and folded(str(given)) not in options:
+        raise bad_option(f"{flag} cannot be '{given}'", suggestion(folded(str(given)), options))
+    return given and folded(str(given))
+
+
+class Quantizer:
+    """Checks the options at once, so that a mistake does not wait for the conversion."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        scheme = _chosen("--quantize", request.quantize, SCHEMES)
+        self._method = _chosen("--ranges", request.ranges, METHODS) or METHODS[0]
+        self._recipe = load_recipe(Path(request.recipe), scheme) if request.recipe else None
+        self._recipe = self._recipe or (Recipe(scheme) if scheme else None)
+        if self._recipe is None and request.min_snr is None:
+            cause = "options for quantization are given, but no scheme"
+            raise bad_option(cause, "add --quantize int8, or --recipe, or --min-snr")
+        recipe = self._recipe or Recipe(INT4)
+        self._schemes = {recipe.default, *(rule.scheme for rule in recipe.rules)}
+        self._is_integer = not self._schemes.isdisjoint(INTEGER_SCHEMES)
+        io_type = _chosen("--io-type", request.io_type, list(_IO_TYPES))
+        self._io_type, needed = _IO_TYPES[io_type] if io_type else (None, None)
+        if needed and needed not in self._schemes:
+            raise bad_option(f"--io-type {io_type} needs integer kernels", f"add --quantize {needed}")
+        self._check_samples()
+
+    def _check_samples(self) -> None:
+        request = self._request
+        has_samples = request.calibration is not None
+        hint = "give --calibration with a folder of real inputs; random ones would set wrong ranges"
+        if request.min_snr is not None and not 0 < request.min_snr < 200:
+            raise bad_option(f"--min-snr is {request.min_snr}", "give decibels, such as 25")
+        if not has_samples and (request.min_snr or request.save_statistics):
+            flag = "--min-snr" if request.min_snr else "--save-statistics"
+            raise bad_option(f"{flag} needs samples", hint)
+        if self._is_integer and not has_samples and not request.statistics:
+            raise bad_option("integer activations need calibration", f"{hint}. Or use int8-dynamic")
+        if has_samples:
+            require("ai_edge_litert")
+
+    def run(self, module: Module, example: Assignment, families: Mapping[str, str]) -> Quantized:
+        """`families` names the source of each signature."""
+        request, work = self._request, self._workload(module, example)
+        chosen = {key: list(range(len(samples))) for key, samples in work.samples.items()}
+        chosen, judging = split_samples(work) if request.min_snr else (chosen, {})
+        grams = blockwise_inputs(module) if INT4 in self._schemes else set()
+        keys = keys_of(module, families)
+        if not self._is_integer:
+            keys = {x: key for x, key in keys.items() if x in grams}
+        statistics: Statistics | None = None
+        if request.statistics:
+            statistics = load_statistics(Path(request.statistics))
+        elif work.samples and (keys or request.save_statistics):
+            statistics = calibrate(work, keys, grams, chosen)
+        if request.save_statistics and statistics is not None:
+            save_statistics(statistics, Path(request.save_statistics))
+        seen = {} if statistics is None else matched(statistics, keys)
+        settings = Settings(seen, self._method, self._io_type, SmallWeights())
+        if request.min_snr:
+            outcome = Budget(work, settings, judging, request.min_snr).meet(self._recipe)
+        else:
+            assert self._recipe
+            outcome = Outcome(Plan(module, self._recipe, settings), None, [])
+        _warn_of_floats(outcome.plan)
+        parts = {key: output_parts(signature) for key, signature in module.signatures.items()}
+        return Quantized(outcome.plan, work, _summary(outcome, request.min_snr), parts)
+
+    def _workload(self, module: Module, example: Assignment) -> Workload:
+        request, samples = self._request, {}
+        if request.calibration is not None:
+            state = [each.input for each in module.state]
+            for key, given in by_signature(request.calibration, module.signatures).items():
+                slots = [describe_tensor(*pair) for pair in module.signatures[key].inputs.items()]
+                samples[key] = open_samples(
+                    given, slots, mean=request.mean, std=request.std, ignore=state
+                )
+        return Workload(module, example, samples)
+
+
+def _warn_of_floats(plan: Plan) -> None:
+    counts = Counter(plan.obstacles.values())
+    firsts: dict[str, Value] = {}
+    for op, reason in plan.obstacles.items():
+        firsts.setdefault(reason, op)
+    for reason, op in firsts.items():
+        with located(op.location):
+            warn(f"{counts[reason]} ops stay float, because {reason}")
+    functions = [signature.function for signature in plan.module.signatures.values()]
+    inner = {op for f in functions for op in f.walk()} - {op for f in functions for op in f.nodes}
+    if plan.recipe.default in INTEGER_SCHEMES and any(map(layer_of, inner)):
+        warn("calibration cannot see into loops and branches, so layers there are int8-dynamic")
+    if set(plan.schemes.values()) <= {FLOAT32} and plan.recipe.default != FLOAT32:
+        warn("nothing was quantized: the model has no large float32 weights")
+
+
+def _summary(outcome: Outcome, least: float | None) -> dict[str, Any]:
+    schemes = Counter(s for s in outcome.plan.schemes.values() if s != FLOAT32)
+    summary = {"schemes": dict(schemes.most_common()), "recipe": outcome.plan.recipe.as_toml()}
+    if outcome.snr_db is None:
+        return summary
+    budget = {"min_snr": least, "snr_db": round(outcome.snr_db, 1), "raised": outcome.raised}
+    return summary | {"budget": budget}

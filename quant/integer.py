@@ -1,0 +1,237 @@
+"""Full-integer kernels: a grid for each tensor, and each kernel's operands brought onto theirs."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from tflconv.ir.constants import const, evaluate
+from tflconv.ir.function import Function
+from tflconv.ir.node import Const, Param, Value
+from tflconv.ir.ops import elementwise
+from tflconv.ir.types import Array, Attributes, DType, Quantization, Type, f32, i8, i16, i32, i64
+from tflconv.legalize.builtin import Builtin, builtin
+from tflconv.legalize.select_quantized import dequantized, stored_as
+from tflconv.quant import rounding
+from tflconv.quant.constraints import CONSTRAINTS, REQUANTIZE_RATIOS, Constraint
+from tflconv.quant.grids import grid_of, step_of
+from tflconv.quant.islands import Seen
+from tflconv.quant.layers import Layer, layer_of
+from tflconv.quant.ranges import Curve, grid_for, range_of
+
+#: How much of the spread between channels moves from activations into weights, as an exponent.
+INPUT_BALANCE, OUTPUT_BALANCE = 0.6, 1.0
+CORRECTS_BIAS = True
+_FIXED_16 = Quantization((2.0**-15,), (0,))
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.asarray((np.tanh(x / 2) + 1) / 2)
+
+
+_CURVES: dict[tuple[str, ...], Curve] = {
+    ("HARD_SWISH",): elementwise.HardSwish.apply,
+    ("GELU",): lambda x: x * _sigmoid(1.702 * x),
+    ("LOGISTIC",): _sigmoid,
+    ("LOGISTIC", "MUL"): lambda x: x * _sigmoid(x),
+    ("TANH",): np.tanh,
+    ("RELU",): lambda x: x.clip(0),
+    ("RELU6",): lambda x: x.clip(0, 6),
+}
+
+
+def on_grid(x: Value, dtype: DType, grid: Quantization) -> Value:
+    """A float, or an integer on another grid, as `dtype` on this one."""
+    wanted = Type(dtype, x.shape, grid)
+    if x.type == wanted:
+        return x
+    if x.dtype is f32 and x.is_constant:
+        levels = np.rint(evaluate(x) / np.float32(grid.scales[0])) + grid.zero_points[0]
+        return stored_as(const(levels.clip(*dtype.limits), dtype), grid)
+    low, high = REQUANTIZE_RATIOS
+    is_direct = x.dtype is f32 or (x.dtype.bits == dtype.bits and low <= step_of(x) / grid.scales[0] < high)
+    return builtin("QUANTIZE", [x if is_direct else dequantized(x)], wanted)
+
+
+def reads_only_shape(op: Value) -> bool:
+    return isinstance(op, Builtin) and op.code == "SHAPE"
+
+
+def _scaled(x: Value, factors: Array) -> Value:
+    return builtin("MUL", [x, const(factors, f32)], x.type)
+
+
+def _balance(magnitudes: Array, exponent: float) -> Array:
+    """Divisors that even out the channels. One that was quiet in calibration may not stay so."""
+    floor = max(float(np.median(magnitudes)), float(magnitudes.max()) / 4096, 1e-20)
+    return np.asarray((magnitudes.clip(floor) / floor) ** exponent, np.float32)
+
+
+class IntegerGraph:
+    """`dtypes` has the ops that become integer kernels. All values are of the float function."""
+
+    def __init__(
+        self, function: Function, dtypes: Mapping[Value, DType], seen: Seen, method: str, is_float_at_edges: bool
+    ) -> None:
+        self._dtypes, self._seen, self._method = dtypes, seen, method
+        self._users: defaultdict[Value, list[Value | None]] = defaultdict(list)
+        for op in function.nodes:
+            for x in () if reads_only_shape(op) else dict.fromkeys(op.operands):
+                self._users[x].append(op)
+        for result in function.results:
+            self._users[result].append(None)
+        self._is_float_at_edges = is_float_at_edges
+        self._grids: dict[tuple[Value, DType], Quantization] = {}
+
+    # ---- Grids -----------------------------------------------------------------------------
+
+    def _needs(self, op: Value | None) -> Constraint | None:
+        return CONSTRAINTS[op.code] if isinstance(op, Builtin) and op in self._dtypes else None
+
+    def _last_pick(self, x: Value) -> Value:
+        """Rounding commutes with picking elements, so `x` may as well have that tensor's grid."""
+        while len(users := self._users[x]) == 1 and (user := users[0]):
+            needs = self._needs(user)
+            if not needs or needs.output != "picked":
+                break
+            x = user
+        return x
+
+    def grid(self, x: Value, dtype: DType) -> Quantization:
+        """The best grid for `x`, where nothing dictates one."""
+        x = self._last_pick(x)
+        if (x, dtype) not in self._grids:
+            method = self._method if dtype is i8 and None not in self._users[x] else "min-max"
+            self._grids[x, dtype] = grid_for(*range_of(self._seen[x], method, self._curve(x)), dtype)
+        return self._grids[x, dtype]
+
+    def _curve(self, x: Value) -> Curve | None:
+        users = [user for user in self._users[x] if isinstance(user, Builtin)]
+        is_gated = len(users) == 2 and users[1].operands in ((x, users[0]), (users[0], x))
+        is_alone = len(users) == len(self._users[x]) and (len(users) == 1 or is_gated)
+        return _CURVES.get(tuple(user.code for user in users)) if is_alone else None
+
+    def _balanced_grid(self, x: Value, divisors: Array, dtype: DType) -> Quantization:
+        seen = self._seen[x]
+        return grid_for((seen.low / divisors).min(), (seen.high / divisors).max(), dtype)
+
+    def input_divisors(self, layer: Layer) -> Array | None:
+        """Where a dense layer reads floats anyway, its weights take over their outliers."""
+        x, is_given = layer.x, isinstance(layer.x, Param) or not layer.x.operands
+        if x in self._dtypes or is_given or not layer.is_dense or not INPUT_BALANCE:
+            return None
+        divisors = _balance(self._seen[x].magnitudes, INPUT_BALANCE)
+        return divisors if divisors.max() > 1.5 and len(divisors) == x.shape[-1] else None
+
+    def output_divisors(self, op: Value) -> Array | None:
+        """Where a layer's result becomes float anyway, each channel gets a scale of its own."""
+        layer, users = layer_of(op), self._users[op]
+        if not layer or layer.bias is None or any(user in self._dtypes for user in users):
+            return None
+        is_bounded = layer.op.options.get("fused_activation_function", "NONE") not in ("NONE", "RELU")
+        if is_bounded or (None in users and not self._is_float_at_edges) or not OUTPUT_BALANCE:
+            return None
+        divisors = _balance(self._seen[op].magnitudes, OUTPUT_BALANCE)
+        return divisors if divisors.max() > 1.5 and len(divisors) == op.shape[-1] else None
+
+    def real(self, op: Value, integers: Value) -> Value:
+        """The float value of `op`, from its kernel's result."""
+        divisors = self.output_divisors(op)
+        return dequantized(integers) if divisors is None else _scaled(dequantized(integers), divisors)
+
+    # ---- Kernels ---------------------------------------------------------------------------
+
+    def kernel(self, op: Builtin, given: Mapping[Value, Value]) -> Value | None:
+        """`op` on integers, unless its scales are out of the kernel's reach.
+
+        `given` has the new value of each operand: integers if there are such, else floats.
+        """
+        dtype, needs = self._dtypes[op], CONSTRAINTS[op.code]
+        inputs = [x and given[x] for x in op.inputs]
+        if (layer := layer_of(op)) and layer.bias is not None:
+            return self._layer(layer, inputs, dtype)
+        data = {index: x for index in needs.data_indices(op) if (x := op.inputs[index])}
+        if needs.output in ("picked", "same"):
+            grid = self._shared_grid(op, {x: given[x] for x in data.values()}, dtype)
+            integers = {index: on_grid(given[x], dtype, grid) for index, x in data.items()}
+        else:
+            integers = {index: self._integers(x, given[x], dtype) for index, x in data.items()}
+            steps = [step_of(x) for x in integers.values()]
+            if (fitted := self._output_grid(op, needs, steps, dtype)) is None:
+                return None
+            grid = fitted
+        options = op.options
+        if dtype is i16 and op.code in ("ADD", "SUB"):
+            options = Attributes(options, pot_scale_int16=False)
+        new = tuple(integers.get(index, x) for index, x in enumerate(inputs))
+        return op.replace(inputs=new, declared=(Type(dtype, op.shape, grid),), options=options)
+
+    def _integers(self, x: Value, given: Value, dtype: DType) -> Value:
+        if given.dtype is dtype:
+            return given
+        if x.is_constant:
+            values = evaluate(x)
+            return on_grid(x, dtype, grid_for(values.min(initial=0), values.max(initial=0), dtype))
+        return on_grid(given, dtype, self._grid_of_given(x, given, dtype))
+
+    def _grid_of_given(self, x: Value, given: Value, dtype: DType) -> Quantization:
+        """Bytes become int8 exactly."""
+        if given.dtype.kind == "u" and dtype is i8:
+            return grid_of(given)._replace(zero_points=(grid_of(given).zero_points[0] - 128,))
+        return grid_of(given) if given.dtype is dtype else self.grid(x, dtype)
+
+    def _shared_grid(self, op: Value, data: Mapping[Value, Value], dtype: DType) -> Quantization:
+        if len(data) == 1 and not (x := next(iter(data))).is_constant:
+            return self._grid_of_given(x, data[x], dtype)
+        return self.grid(op, dtype)
+
+    def _output_grid(
+        self, op: Builtin, needs: Constraint, steps: list[float], dtype: DType
+    ) -> Quantization | None:
+        if isinstance(needs.output, Quantization):
+            return needs.output if dtype is i8 else _FIXED_16
+        grid, (low, high) = self.grid(op, dtype), needs.ratios
+        steps = [math.prod(steps)] if needs.multiplies else steps[: 1 if op.code == "PRELU" else None]
+        steps += [steps[0] * abs(op.options["alpha"])] if "alpha" in op.options else []
+        if max(steps) / grid.scales[0] >= high:
+            grid = grid._replace(scales=(float(np.float32(1.01 * max(steps) / high)),))
+        return grid if dtype is i16 or min(steps) / grid.scales[0] >= low else None
+
+    def _layer(self, layer: Layer, inputs: list[Value | None], dtype: DType) -> Value | None:
+        op, matrix, given = layer.op, layer.matrix, inputs[layer.data]
+        assert given is not None and layer.bias is not None
+        bias = evaluate(layer.biases).astype(np.float64) if layer.biases else np.zeros(1)
+        means = self._seen[layer.x].mean
+        if (divisors := self.input_divisors(layer)) is None or given.dtype is not f32:
+            x = self._integers(layer.x, given, dtype)
+        else:
+            grid = self._balanced_grid(layer.x, divisors, dtype)
+            x = on_grid(_scaled(given, 1 / divisors), dtype, grid)
+            matrix, means = matrix * const(divisors[None]), means / divisors
+        if (divisors := self.output_divisors(op)) is None:
+            grid = self.grid(op, dtype)
+        else:
+            grid = self._balanced_grid(op, divisors, dtype)
+            matrix, bias = matrix / const(divisors[:, None]), bias / divisors
+        magnitudes = rounding.row_magnitudes(matrix)
+        if not (np.isfinite(magnitudes).all() and np.isfinite(bias).all()):
+            return None
+        # A nearly dead channel's own scale is too small for XNNPACK, or for its bias to fit.
+        low, high = CONSTRAINTS[op.code].ratios
+        least = np.maximum(2 * low * grid.scales[0], abs(bias) / 2**30) / step_of(x)
+        scales = np.maximum(rounding.channel_scales(magnitudes), least).astype(np.float32)
+        products = np.float32(step_of(x)) * scales
+        if products.max() / grid.scales[0] >= high:
+            grid = grid._replace(scales=(float(np.float32(1.01 * products.max() / high)),))
+        codes = rounding.channel_codes(matrix, scales)
+        if CORRECTS_BIAS and (spread := layer.by_input(means.astype(np.float32))) is not None:
+            bias = bias + rounding.mean_error(matrix, codes, scales, spread)
+        zeros = (0,) * len(scales)
+        inputs += [None] * (layer.bias + 1 - len(inputs))
+        inputs[layer.data] = x
+        weights = Quantization(tuple(scales.tolist()), zeros, layer.axis)
+        inputs[layer.weights] = stored_as(layer.as_stored(codes), weights)
+        levels = const(np.rint(bias / products), i32 if dtype is i8 else i64)
+        inputs[layer.bias] = stored_as(levels, Quantization(tuple(products.tolist()), zeros))
+        return op.replace(inputs=tuple(inputs), declared=(Type(dtype, op.shape, grid),))

@@ -1,0 +1,97 @@
+"""Which ops of a full-integer scheme really become integer kernels.
+
+Between its layers, a graph falls into connected islands of other ops. If one op of an island has no
+integer kernel, or meets values that no grid suits, the whole island stays float: going back and
+forth would be slow, and such islands (normalizations, masked softmaxes, a detector's decoding) are
+where a model is most delicate.
+"""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from tflconv.ir.constants import evaluate
+from tflconv.ir.function import Function
+from tflconv.ir.node import Const, Param, Value
+from tflconv.ir.types import DType, f32, i16
+from tflconv.legalize.builtin import Builtin
+from tflconv.quant.constraints import CONSTRAINTS
+from tflconv.quant.layers import is_lookup, layer_of
+from tflconv.quant.ranges import power_of
+from tflconv.quant.statistics import TensorStatistics
+
+Seen = Mapping[Value, TensorStatistics]
+
+#: Beyond this, a number stands for "never", as in a mask.
+_TAME = 1e4
+#: A part of a concatenation must keep this ratio of signal to noise, in power, on the common grid.
+_PART_RATIO = 100
+
+
+def _floats(op: Value) -> list[Value]:
+    return [x for x in op.operands if x.dtype is f32]
+
+
+def _has_weights(op: Value) -> bool:
+    layer = layer_of(op)
+    return layer is not None and layer.bias is not None
+
+
+def obstacle(op: Value, dtype: DType, seen: Seen) -> str | None:
+    """Why `op` cannot be an integer kernel, if it cannot."""
+    needs = CONSTRAINTS.get(op.code) if isinstance(op, Builtin) else None
+    if not isinstance(op, Builtin) or not needs or (dtype is i16 and not needs.has_int16):
+        return f"{getattr(op, 'code', type(op).__name__)} has no {dtype} kernel"
+    layer = layer_of(op)
+    if op.rank > needs.max_rank or (needs.weights is not None and not layer):
+        return f"{op.code} has no {dtype} kernel for its operands"
+    if layer and layer.biases and not isinstance(layer.biases, Const):
+        return f"{op.code} has a bias that is not constant"
+    tensors = [*needs.data_of(op), op]
+    if any(x.dtype is not f32 or not (x.is_constant or x in seen) for x in tensors):
+        return f"calibration did not reach {op.code}"
+    limit = np.finfo(np.float32).max if layer else _TAME
+    if not all((abs(evaluate(x)) < _TAME if x.is_constant else seen[x].magnitudes < limit).all() for x in tensors):
+        return f"{op.code} meets a mask, or other huge values"
+    if op.code == "CONCATENATION" and _drowns_a_part(op, dtype, seen):
+        return "CONCATENATION joins very different ranges"
+    return None
+
+
+def _drowns_a_part(op: Value, dtype: DType, seen: Seen) -> bool:
+    step = (max(seen[op].high.max(), 0) - min(seen[op].low.min(), 0)) / 2**dtype.bits
+    powers = (power_of(seen[x]) for x in op.operands if x in seen and seen[x].rows)
+    return any(1e-30 < power < _PART_RATIO * step**2 / 12 for power in powers)
+
+
+def float_ops(
+    function: Function, wanted: Mapping[Value, DType], named: Collection[Value], seen: Seen
+) -> dict[Value, str]:
+    """The ops of `wanted` that stay float, and why. Those that a recipe `named` have no island."""
+    reasons = {op: why for op, dtype in wanted.items() if (why := obstacle(op, dtype, seen))}
+    # An op that only makes floats, such as a CAST, is an edge of its island and no part of it.
+    members = {
+        op: None for op in wanted if op not in named and not _has_weights(op) and _floats(op)
+    }
+    neighbours: dict[Value, list[Value]] = {}
+    for op in members:
+        for x in (op, *(x for x in _floats(op) if not x.is_constant)):
+            neighbours.setdefault(x, []).append(op)
+    while members:
+        island = [members.popitem()[0]]
+        for op in island:
+            for other in (y for x in (op, *op.operands) for y in neighbours.pop(x, ())):
+                if members.pop(other, True) is None:
+                    island.append(other)
+        why = next((reasons[op] for op in island if op in reasons), _passes_by(island, function))
+        reasons |= {op: reasons.get(op, why) for op in island if why}
+    return reasons
+
+
+def _passes_by(island: list[Value], function: Function) -> str | None:
+    """As a cache does, which would be rounded on its way from an input to an output for nothing."""
+    codes = (op.code for op in island if isinstance(op, Builtin))
+    only_moves = all(CONSTRAINTS[code].output == "picked" for code in codes)
+    is_fed = any(isinstance(x, Param) for op in island for x in _floats(op))
+    is_cache = only_moves and is_fed and not set(island).isdisjoint(function.results)
+    return "it only moves an input to an output" if is_cache else None

@@ -1,0 +1,169 @@
+"""Give each op of a float module its scheme."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from tflconv.ir.diagnostics import located
+from tflconv.ir.function import Function, Module, Signature, map_regions, rebuild
+from tflconv.ir.node import Param, Value
+from tflconv.ir.rewrite import Rules, rewrite
+from tflconv.ir.types import DType, Quantization, Type, f32, i8, i16, u8
+from tflconv.legalize.builtin import Builtin
+from tflconv.quant.grids import grid_of
+from tflconv.quant.integer import IntegerGraph, on_grid, reads_only_shape
+from tflconv.quant.islands import Seen, float_ops
+from tflconv.quant.layers import is_lookup, layer_of
+from tflconv.quant.recipe import Recipe
+from tflconv.quant.schemes import FLOAT32, INT4, INT8, INT8_DYNAMIC, INT16X8, INTEGER_SCHEMES
+from tflconv.quant.weight_only import SmallWeights, nearest_scheme, with_weights
+
+_ACTIVATIONS = {INT8: i8, INT16X8: i16}
+
+
+class Settings(NamedTuple):
+    """All but the recipe, which an error budget varies."""
+
+    seen: Seen
+    method: str
+    io_type: DType | None
+    small_weights: SmallWeights
+
+
+class Plan:
+    """The scheme that each op really gets, which is the nearest to the recipe's that it can have."""
+
+    def __init__(self, module: Module, recipe: Recipe, settings: Settings) -> None:
+        self.module, self.recipe, self.settings = module, recipe, settings
+        functions = [signature.function for signature in module.signatures.values()]
+        named = recipe.named_schemes(functions)
+        self.schemes: dict[Value, str] = {}
+        #: Why ops stay float that were to be integer kernels.
+        self.obstacles: dict[Value, str] = {}
+        self._graphs: dict[Value, IntegerGraph] = {}
+        self._tied = tied_layers(functions)
+        for function in functions:
+            asked = {op: named.get(op, recipe.default) for op in function.walk() if _computes(op)}
+            self._plan(function, asked, named)
+
+    def _plan(self, function: Function, asked: dict[Value, str], named: Collection[Value]) -> None:
+        seen = self.settings.seen
+        top = {op: asked[op] for op in function.nodes if op in asked}
+        wanted = {op: _ACTIVATIONS[scheme] for op, scheme in top.items() if scheme in _ACTIVATIONS}
+        self.obstacles |= float_ops(function, wanted, named, seen)
+        dtypes = {op: dtype for op, dtype in wanted.items() if op not in self.obstacles}
+        graph = IntegerGraph(function, dtypes, seen, self.settings.method, not self.settings.io_type)
+        self._graphs |= dict.fromkeys(function.nodes, graph)
+        for op, scheme in asked.items():
+            if op in dtypes and op not in self._tied:
+                self.schemes[op] = scheme
+            elif layer := layer_of(op):
+                # A table that also gives the logits is the most delicate matrix of its model.
+                is_coarse = scheme == INT4 and op in self._tied and op not in named
+                scheme = INT8_DYNAMIC if scheme in INTEGER_SCHEMES or is_coarse else scheme
+                self.schemes[op] = nearest_scheme(layer, scheme)
+                dtypes.pop(op, None)
+
+    def alone(self, op: Value, real: Mapping[Value, Value]) -> Value | None:
+        """The float result of `op` in its scheme, if its operands have these float values."""
+        with located(op.location):
+            if (integers := self._integer_kernel(op, real)) is not None:
+                return self._graphs[op].real(op, integers)
+            return self._small_layer(op, real)
+
+    def _integer_kernel(self, op: Value, given: Mapping[Value, Value]) -> Value | None:
+        if self.schemes.get(op) not in INTEGER_SCHEMES or not isinstance(op, Builtin):
+            return None
+        return self._graphs[op].kernel(op, given)
+
+    def _small_layer(self, op: Value, real: Mapping[Value, Value]) -> Value | None:
+        layer, scheme = layer_of(op), self.schemes.get(op, FLOAT32)
+        if layer is None or scheme in INTEGER_SCHEMES:
+            return None
+        seen = None if op in self._tied else self.settings.seen.get(layer.x)
+        if (weights := self.settings.small_weights.weights(layer, scheme, seen)) is None:
+            return None
+        moved = op.with_operands(real[x] for x in op.operands)
+        assert isinstance(moved, Builtin)
+        return with_weights(layer._replace(op=moved), weights, scheme)
+
+    def values(
+        self, function: Function, integers: dict[Value, Value] | None = None
+    ) -> dict[Value, Value]:
+        """The float counterpart of each value. `integers` gains those that are quantized."""
+        integers = {} if integers is None else integers
+        real: dict[Value, Value] = {}
+        for op in function.nodes:
+            with located(op.location):
+                if op not in integers and not isinstance(op, Param):
+                    given = {x: integers.get(x) or real[x] for x in op.operands}
+                    if (kernel := self._integer_kernel(op, given)) is not None:
+                        integers[op] = kernel
+                    elif reads_only_shape(op):
+                        real[op] = rebuild(op, [integers.get(x) or real[x] for x in op.operands])
+                        continue
+                if op in integers:
+                    real[op] = self._graphs[op].real(op, integers[op])
+                    continue
+                regions = map_regions(op, self._region)
+                real[op] = self._small_layer(op, real) or rebuild(
+                    op, [real[x] for x in op.operands], **regions
+                )
+                if isinstance(op, Builtin) and op.code == "DEQUANTIZE":
+                    [stored] = real[op].operands
+                    if not stored.is_constant and stored.dtype.bits == 8:
+                        integers[op] = stored
+        return real
+
+    def _region(self, region: Function) -> Function:
+        return region.derive(self.values(region).__getitem__)
+
+    def apply(self) -> Module:
+        signatures = {key: self._signature(s) for key, s in self.module.signatures.items()}
+        return self.module._replace(signatures=signatures)
+
+    def _signature(self, signature: Signature) -> Signature:
+        function, io_type, state = signature.function, self.settings.io_type, self.module.state
+        integers: dict[Value, Value] = {}
+        for param in function.params:
+            if io_type and param in self.settings.seen and all(s.input != param.name for s in state):
+                with located(param.location):
+                    integers[param] = Param(self._edge_type(param, None, io_type), param.name)
+        params = [integers.get(param, param) for param in function.params]
+        real = self.values(function, integers)
+        results = []
+        for name, x in zip(signature.output_names, function.results, strict=True):
+            results.append(real[x])
+            if io_type and x in self.settings.seen and all(s.output != name for s in state):
+                edge = self._edge_type(x, integers.get(x), io_type)
+                assert edge.quantization
+                with located(x.location):
+                    results[-1] = on_grid(integers.get(x) or real[x], io_type, edge.quantization)
+        quantized = function.derive(real.__getitem__, params, results)  # type: ignore[arg-type]
+        # Each reader has quantized its operands for itself, and a sweep merges the duplicates.
+        return signature._replace(function=rewrite(quantized, Rules(), once=True))
+
+    def _edge_type(self, x: Value, integers: Value | None, io_type: DType) -> Type:
+        inner = i8 if io_type is u8 else io_type
+        has_grid = integers is not None and integers.dtype is inner
+        grid = grid_of(integers) if integers and has_grid else self._graphs[x].grid(x, inner)
+        zero = grid.zero_points[0] + 128 * (io_type is u8)
+        return Type(io_type, x.shape, Quantization(grid.scales, (zero,)))
+
+
+def _computes(op: Value) -> bool:
+    is_float = any(result.dtype is f32 for result in op.types)
+    is_widening = isinstance(op, Builtin) and op.code == "DEQUANTIZE"
+    return is_float and bool(op.operands) and not op.is_constant and not is_widening
+
+
+def tied_layers(functions: Collection[Function]) -> dict[Value, object]:
+    """Ops whose weights a lookup shares with another layer, and a key that is equal for those."""
+    tied: dict[Value, object] = {}
+    for function in functions:
+        layers = [layer for layer in map(layer_of, function.walk()) if layer]
+        shapes = {layer.matrix.shape for layer in layers if is_lookup(layer)}
+        keys = {layer.op: layer.fingerprint for layer in layers if layer.matrix.shape in shapes}
+        counts = Counter(keys.values())
+        tied |= {op: key for op, key in keys.items() if counts[key] > 1}
+    return tied

@@ -1,0 +1,149 @@
+"""Recipes: which scheme each op gets."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tflconv.ir.diagnostics import Location, bad_option, suggestion
+from tflconv.ir.function import Function
+from tflconv.ir.node import Param, Value
+from tflconv.legalize.builtin import Builtin
+from tflconv.quant.schemes import FLOAT32, SCHEMES
+from tflconv.texts import Section, read_toml
+
+FORMAT = 1
+
+
+class Rule(NamedTuple):
+    """It applies to the ops that meet all of its conditions that are not empty."""
+
+    scheme: str
+    nodes: Sequence[str] = ()
+    ops: Sequence[str] = ()
+    after: Sequence[str] = ()
+    until: Sequence[str] = ()
+
+
+class Recipe(NamedTuple):
+    default: str
+    #: Where several match an op, the last wins.
+    rules: Sequence[Rule] = ()
+
+    def as_toml(self) -> str:
+        lines = [f"format = {FORMAT}", f'default = "{self.default}"']
+        for rule in self.rules:
+            lines += ["", "[[rule]]"]
+            for key, names in zip(("nodes", "ops", "from", "to"), rule[1:], strict=True):
+                items = [_quoted(name) for name in names]
+                text = ", ".join(items) if len(items) < 3 else "".join(f"\n  {x}," for x in items) + "\n"
+                lines += [f"{key} = [{text}]"] if items else []
+            lines.append(f'scheme = "{rule.scheme}"')
+        return "\n".join(lines) + "\n"
+
+    def named_schemes(self, functions: Iterable[Function]) -> dict[Value, str]:
+        """The scheme of each op that a rule matches."""
+        ops = _Ops(list(functions))
+        schemes: dict[Value, str] = {}
+        for number, rule in enumerate(self.rules, 1):
+            schemes |= dict.fromkeys(ops.matching(rule, f"rule {number} of the recipe"), rule.scheme)
+        return schemes
+
+
+def _quoted(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def load_recipe(path: Path, default: str | None) -> Recipe:
+    """`default` takes the place of the file's own."""
+    top = Section(read_toml(path, "recipe"), f"the recipe '{path}'")
+    top.version(FORMAT)
+    own, rules = top.choice("default", SCHEMES, FLOAT32), []
+    for section in top.sections("rule"):
+        section.require("scheme", str)
+        conditions = [section.strings(key) for key in ("nodes", "ops", "from", "to")]
+        rules.append(Rule(section.choice("scheme", SCHEMES, FLOAT32), *conditions))
+        section.finish()
+        if not any(conditions):
+            raise section.error("it names no ops", "give it nodes, ops, from or to")
+    top.finish()
+    return Recipe(default or own, rules)
+
+
+def _sources(op: Value) -> tuple[Location, ...]:
+    return op.location, *op.location.fused
+
+
+def _node_names(op: Value) -> Iterator[str]:
+    return (source.name for source in _sources(op))
+
+
+def _types(op: Value) -> Iterator[str]:
+    """Such as FULLY_CONNECTED, and the source's MatMul or dot_general."""
+    yield op.code if isinstance(op, Builtin) else ""
+    for source in _sources(op):
+        full = source.op.partition(",")[0]
+        yield from (full, full.rpartition(".")[2])
+
+
+def _tensor_names(op: Value) -> Iterator[str]:
+    for source in _sources(op):
+        yield from source.outputs or (source.name,)
+
+
+class _Ops:
+    def __init__(self, functions: list[Function]) -> None:
+        self._all = [x for function in functions for x in function.walk() if not x.is_constant]
+        self._indexes: dict[object, dict[str, list[Value]]] = {}
+
+    def matching(self, rule: Rule, where: str) -> list[Value]:
+        sets = []
+        if rule.nodes:
+            sets.append(self._named(rule.nodes, _node_names, f"{where}: no node is named"))
+        if rule.ops:
+            sets.append(self._named(rule.ops, _types, f"{where}: no op is of the type", True))
+        missing = f"{where}: the converted graph has no tensor named"
+        if rule.after:
+            sets.append(self._following(self._named(rule.after, _tensor_names, missing)))
+        if rule.until:
+            sets.append(self._preceding(self._named(rule.until, _tensor_names, missing)))
+        found = [x for x in set.intersection(*sets) if not isinstance(x, Param)]
+        if not found:
+            raise bad_option(f"{where} matches no op", "no op meets all of its conditions")
+        return found
+
+    def _named(
+        self,
+        patterns: Iterable[str],
+        names_of: Callable[[Value], Iterator[str]],
+        cause: str,
+        ignores_case: bool = False,
+    ) -> set[Value]:
+        if names_of not in self._indexes:
+            self._indexes[names_of] = {}
+            for op in self._all:
+                for name in filter(None, names_of(op)):
+                    self._indexes[names_of].setdefault(name, []).append(op)
+        index, found = self._indexes[names_of], set()
+        for pattern in patterns:
+            expression = ".*".join(map(re.escape, pattern.split("*")))
+            matches = re.compile(expression, re.DOTALL | re.IGNORECASE * ignores_case).fullmatch
+            if not (names := [pattern] if pattern in index else list(filter(matches, index))):
+                raise bad_option(f"{cause} '{pattern}'", suggestion(pattern, index))
+            found.update(op for name in names for op in index[name])
+        return found
+
+    def _following(self, starts: set[Value]) -> set[Value]:
+        reached = set(starts)
+        for op in self._all:
+            if not reached.isdisjoint(op.operands):
+                reached.add(op)
+        return reached - starts
+
+    def _preceding(self, ends: set[Value]) -> set[Value]:
+        reached = set(ends)
+        for op in reversed(self._all):
+            if op in reached:
+                reached.update(op.operands)
+        return reached
