@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tflconv.entries import SignatureSizes, load_entries
+from tflconv.entries import SignatureSizes, families_of, load_entries
 from tflconv.export import export_model
 from tflconv.files import replacing
 from tflconv.ir.diagnostics import bad_option, collecting_warnings, refusal
@@ -18,13 +18,18 @@ from tflconv.ir.extensions import Extensions, extended
 from tflconv.ir.function import Module
 from tflconv.ir.inputs import input_sizes
 from tflconv.ir.loops import unrolling
+from tflconv.ir.normalization import Numbers
 from tflconv.ir.printer import format_module
 from tflconv.ir.progress import Progress
+from tflconv.legalize.input_types import retype_lowered_inputs
 from tflconv.model import Model, protect_inputs, scratch_file
+from tflconv.passes.input_types import retype_inputs, retyped_inputs
 from tflconv.passes.interface import move_channels_last
 from tflconv.passes.state import declare_state
-from tflconv.pipeline import Observer, lower
+from tflconv.pipeline import Observer, finish, to_kernels
 from tflconv.plugin import Rule
+from tflconv.quant.request import Request
+from tflconv.schema.fields import Table
 from tflconv.schema.writer import write_model
 from tflconv.sources import not_for_tflite, open_source
 from tflconv.tools.origin import Origin
@@ -33,6 +38,8 @@ from tflconv.tools.summary import summarize
 if TYPE_CHECKING:
     import jax
     import onnx
+
+    from tflconv.tools.quantizing import Quantizer
 
     Convertible: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | jax.export.Exported
 
@@ -67,6 +74,17 @@ def convert(
     custom_ops: str | Iterable[str] = (),
     allow_custom_ops: bool = False,
     portable: bool = False,
+    quantize: str | None = None,
+    recipe: PathLike | None = None,
+    calibration: Any = None,
+    statistics: PathLike | None = None,
+    save_statistics: PathLike | None = None,
+    ranges: str | None = None,
+    io_type: str | None = None,
+    min_snr: float | None = None,
+    input_types: Mapping[str, str] | None = None,
+    mean: Numbers = None,
+    std: Numbers = None,
     dump_ir: PathLike | None = None,
 ) -> Model:
     """Convert a model to TFLite. Raises `ConversionError` if it is refused.
@@ -88,6 +106,17 @@ def convert(
         custom_ops: Composites and ONNX functions that become custom ops of the same name.
         allow_custom_ops: Write unknown ONNX ops as custom ops.
         portable: Use the decompositions of composites for which LiteRT has custom kernels.
+        quantize: A scheme, such as "float16", "int8-dynamic", "int4" or "int8".
+        recipe: A TOML file that gives some ops other schemes.
+        calibration: Real inputs: a folder, a stacked file or any iterable; or those by signature.
+        statistics: A file that `save_statistics` wrote, in place of calibration.
+        save_statistics: Where to keep what calibration has seen.
+        ranges: How activations get their ranges: "least-error", "min-max" or "percentile".
+        io_type: "int8", "uint8" or "int16", for the inputs and outputs of a full-integer model.
+        min_snr: Decibels that every output must keep. Ops get more precision until they do.
+        input_types: "uint8" or "int8" for float inputs, and "int32" for int64 ones, by name.
+        mean: What is taken from pixels of 0 to 255: one number, or one for each channel.
+        std: What they are then divided by.
         dump_ir: A folder for the IR after each pass.
     """
     started = time.perf_counter()
@@ -98,24 +127,57 @@ def convert(
     sources = {key: open_source(each) for key, each in named.items()}
     kept, custom = _names(keep_composites), _names(custom_ops)
     extensions = Extensions(_by_name(rules), kept, custom, portable, allow_custom_ops)
-    observe = _dumper(Path(dump_ir)) if dump_ir else lambda name, module: None
+    request = Request(
+        quantize, recipe, calibration, statistics, save_statistics, ranges, io_type, min_snr
+    )
+    observe = _dumper(Path(dump_ir)) if dump_ir else _unobserved
     with collecting_warnings() as warnings, unrolling(unroll), extended(extensions):
+        quantizer = _quantizer(request, mean, std)
         imported, entries, files = load_entries(sources, sizes, signatures or {})
         if imported.original and (channels_last or state):
             raise not_for_tflite("--state" if state else "--channels-last")
         extensions.check_names()
-        if output is not None:
-            protect_inputs(Path(output), files)
+        files += request.files
+        for written in filter(None, (output, save_statistics)):
+            protect_inputs(Path(written), files)
         module, turned = move_channels_last(imported, _names(channels_last))
-        module = declare_state(module, state or {})
+        retyped = retyped_inputs(module, input_types or {}, mean, std)
+        retype = retype_lowered_inputs if imported.original else retype_inputs
+        module = declare_state(retype(module, input_types or {}, mean, std), state or {})
         observe("import", module)
-        lowered = lower(module, observe)
+        imported, example = imported._replace(state=module.state), _example(imported)
+        module = to_kernels(module, observe)
+        quantized = quantizer.run(module, example, families_of(entries)) if quantizer else None
+        if quantized:
+            module = quantized.plan.apply()
+            observe("quantize", module)
+        lowered = finish(module, observe)
 
-    example: Assignment = {}
-    for signature in imported.signatures.values():
-        example |= next(example_sizes(signature.function), {})
     tables = export_model(lowered, example)
     path, owner = (Path(output), None) if output is not None else scratch_file()
+    _write(tables, path)
+    seconds = time.perf_counter() - started
+    summary = summarize(lowered, tables, path.stat().st_size, seconds, warnings)
+    summary |= {"quantization": quantized.summary} if quantized else {}
+    origin = Origin(entries, files, imported, turned, retyped, lowered, quantized)
+    return Model(path.absolute(), owner, summary, origin)
+
+
+def _quantizer(request: Request, mean: Numbers, std: Numbers) -> "Quantizer | None":
+    if all(option is None for option in request):
+        return None
+    from tflconv.tools.quantizing import Quantizer
+
+    return Quantizer(request, mean, std)
+
+
+def _example(module: Module) -> Assignment:
+    """The sizes that the file has until an app resizes its inputs."""
+    each = (next(example_sizes(signature.function), {}) for signature in module.signatures.values())
+    return {symbol: size for sizes in each for symbol, size in sizes.items()}
+
+
+def _write(tables: Table, path: Path) -> None:
     try:
         total = sum(blob.size for blob in tables["buffers"])
         with replacing(path) as file, Progress("writing", total) as bar:
@@ -123,10 +185,6 @@ def convert(
     except OSError as error:
         cause = f"'{path}' cannot be written: {error.strerror}"
         raise refusal(cause, "check that the folder exists, is writable and has room") from None
-    seconds = time.perf_counter() - started
-    summary = summarize(lowered, tables, path.stat().st_size, seconds, warnings)
-    origin = Origin(entries, files, imported._replace(state=module.state), turned)
-    return Model(path.absolute(), owner, summary, origin)
 
 
 def _names(given: str | Iterable[str]) -> list[str]:
@@ -140,6 +198,10 @@ def _by_name(rules: Iterable[Rule]) -> dict[str, list[Callable[..., Any]]]:
             raise TypeError(f"{rule!r} is no rule: decorate it with tflconv.plugin.rule(name)")
         functions.setdefault(rule.name, []).append(rule.function)
     return functions
+
+
+def _unobserved(name: str, module: Module) -> None:
+    pass
 
 
 def _dumper(folder: Path) -> Observer:

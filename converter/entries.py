@@ -102,3 +102,9 @@ class _Loader:
             full = name if not key else key if len(module.signatures) == 1 else f"{key}.{name}"
             self._homes[full] = key
             yield full, (signature, Entry(source, name))
+
+
+def families_of(entries: Mapping[str, Entry]) -> dict[str, str]:
+    """For each signature, a name that it shares with those that differ only in their sizes."""
+    sources = list({id(entry.source): None for entry in entries.values()})
+    return {key: f"{sources.index(id(e.source))}.{e.name}" for key, e in entries.items()}

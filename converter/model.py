@@ -95,5 +95,15 @@ class Model:
 
         return check_file(self._path, self._origin, self._summary, inputs)
 
+    def layer_errors(self) -> list[dict[str, Any]]:
+        """Each quantized op's ratio of signal to noise, alone and accumulated, worst first."""
+        from tflconv.tools.layer_errors import layer_errors
+
+        quantized = self._origin.quantized
+        if not (quantized and quantized.work.samples):
+            cause = "errors by layer are measured on the samples of a quantized model"
+            raise bad_option(cause, "convert with --quantize and --calibration")
+        return layer_errors(quantized.plan, quantized.work)
+
     def __repr__(self) -> str:
         return format_summary(self._summary)

@@ -40,7 +40,7 @@ def _applying(*rules: Rules) -> Pass:
     return _each(partial(rewrite, rules=Rules(*rules)))
 
 
-PASSES: list[tuple[str, Pass]] = [
+TO_KERNELS: list[tuple[str, Pass]] = [
     ("composites", legalize_composites),
     ("dynamic-layers", _each(raise_dynamic_layers)),
     (
@@ -55,18 +55,34 @@ PASSES: list[tuple[str, Pass]] = [
     ("select", _each(select)),
     ("fuse-kernels", _each(fuse_kernels)),
     ("absorb-quantization", _each(absorb_quantization)),
+]
+#: Quantization comes between the two lists.
+FINISH: list[tuple[str, Pass]] = [
     ("keep-half-weights", _each(keep_half_weights)),
     ("variables", make_variables),
     ("avoid-traps", _each(avoid_traps)),
 ]
 
 
-def lower(module: Module, observe: Observer) -> Module:
-    """From core ops to TFL ops. `observe` sees the module after each pass."""
-    names = [name for name, _ in PASSES]
-    first = names.index("absorb-quantization") + 1 if module.original else 0
-    for name, transform in progress(PASSES[first:], "optimizing"):
+def _run(passes: list[tuple[str, Pass]], module: Module, observe: Observer | None) -> Module:
+    for name, transform in progress(passes, "optimizing"):
         module = transform(module)
-        observe(name, module)
+        if observe:
+            observe(name, module)
+    return module
+
+
+def to_kernels(module: Module, observe: Observer | None = None) -> Module:
+    """From core ops to TFL ops. `observe` sees the module after each pass."""
+    return module if module.original else _run(TO_KERNELS, module, observe)
+
+
+def finish(module: Module, observe: Observer | None = None) -> Module:
+    """Make a module of TFL ops ready to be written."""
+    module = _run(FINISH, module, observe)
     verify(module, is_tfl)
     return module
+
+
+def lower(module: Module, observe: Observer | None = None) -> Module:
+    return finish(to_kernels(module, observe), observe)

@@ -2,10 +2,12 @@
 
 import codecs
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, BinaryIO, TypeVar, overload
 
+from tflconv.files import replacing
 from tflconv.ir.diagnostics import OptionError, bad_option, suggestion
 
 T = TypeVar("T")
@@ -56,6 +58,17 @@ def _encodings(data: bytes) -> list[str]:
         return ["utf-8", "cp1252"]
     order = "le" if data[1::2].count(0) > data[::2].count(0) else "be"
     return ["utf-32-le", "utf-32-be", f"utf-16-{order}"]
+
+
+@contextmanager
+def saving(path: str | os.PathLike[str], option: str) -> Iterator[BinaryIO]:
+    """A file that an option asks for, written whole or not at all."""
+    try:
+        with replacing(Path(path)) as file:
+            yield file
+    except OSError as error:
+        cause = f"{option}: '{path}' cannot be written: {error.strerror}"
+        raise bad_option(cause, "check that the folder exists, is writable and has room") from None
 
 
 def read_toml(path: str | os.PathLike[str], what: str) -> dict[str, Any]:

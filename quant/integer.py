@@ -8,7 +8,7 @@ import numpy as np
 
 from tflconv.ir.constants import const, evaluate
 from tflconv.ir.function import Function
-from tflconv.ir.node import Const, Param, Value
+from tflconv.ir.node import Param, Value
 from tflconv.ir.ops import elementwise
 from tflconv.ir.types import Array, Attributes, DType, Quantization, Type, f32, i8, i16, i32, i64
 from tflconv.legalize.builtin import Builtin, builtin
@@ -50,7 +50,9 @@ def on_grid(x: Value, dtype: DType, grid: Quantization) -> Value:
         levels = np.rint(evaluate(x) / np.float32(grid.scales[0])) + grid.zero_points[0]
         return stored_as(const(levels.clip(*dtype.limits), dtype), grid)
     low, high = REQUANTIZE_RATIOS
-    is_direct = x.dtype is f32 or (x.dtype.bits == dtype.bits and low <= step_of(x) / grid.scales[0] < high)
+    is_direct = x.dtype is f32 or (
+        x.dtype.bits == dtype.bits and low <= step_of(x) / grid.scales[0] < high
+    )
     return builtin("QUANTIZE", [x if is_direct else dequantized(x)], wanted)
 
 
@@ -72,7 +74,12 @@ class IntegerGraph:
     """`dtypes` has the ops that become integer kernels. All values are of the float function."""
 
     def __init__(
-        self, function: Function, dtypes: Mapping[Value, DType], seen: Seen, method: str, is_float_at_edges: bool
+        self,
+        function: Function,
+        dtypes: Mapping[Value, DType],
+        seen: Seen,
+        method: str,
+        is_float_at_edges: bool,
     ) -> None:
         self._dtypes, self._seen, self._method = dtypes, seen, method
         self._users: defaultdict[Value, list[Value | None]] = defaultdict(list)
@@ -103,7 +110,9 @@ class IntegerGraph:
         x = self._last_pick(x)
         if (x, dtype) not in self._grids:
             method = self._method if dtype is i8 and None not in self._users[x] else "min-max"
-            self._grids[x, dtype] = grid_for(*range_of(self._seen[x], method, self._curve(x)), dtype)
+            self._grids[x, dtype] = grid_for(
+                *range_of(self._seen[x], method, self._curve(x)), dtype
+            )
         return self._grids[x, dtype]
 
     def _curve(self, x: Value) -> Curve | None:
@@ -129,7 +138,10 @@ class IntegerGraph:
         layer, users = layer_of(op), self._users[op]
         if not layer or layer.bias is None or any(user in self._dtypes for user in users):
             return None
-        is_bounded = layer.op.options.get("fused_activation_function", "NONE") not in ("NONE", "RELU")
+        is_bounded = layer.op.options.get("fused_activation_function", "NONE") not in (
+            "NONE",
+            "RELU",
+        )
         if is_bounded or (None in users and not self._is_float_at_edges) or not OUTPUT_BALANCE:
             return None
         divisors = _balance(self._seen[op].magnitudes, OUTPUT_BALANCE)
@@ -138,7 +150,9 @@ class IntegerGraph:
     def real(self, op: Value, integers: Value) -> Value:
         """The float value of `op`, from its kernel's result."""
         divisors = self.output_divisors(op)
-        return dequantized(integers) if divisors is None else _scaled(dequantized(integers), divisors)
+        return (
+            dequantized(integers) if divisors is None else _scaled(dequantized(integers), divisors)
+        )
 
     # ---- Kernels ---------------------------------------------------------------------------
 
@@ -192,7 +206,9 @@ class IntegerGraph:
         if isinstance(needs.output, Quantization):
             return needs.output if dtype is i8 else _FIXED_16
         grid, (low, high) = self.grid(op, dtype), needs.ratios
-        steps = [math.prod(steps)] if needs.multiplies else steps[: 1 if op.code == "PRELU" else None]
+        steps = (
+            [math.prod(steps)] if needs.multiplies else steps[: 1 if op.code == "PRELU" else None]
+        )
         steps += [steps[0] * abs(op.options["alpha"])] if "alpha" in op.options else []
         if max(steps) / grid.scales[0] >= high:
             grid = grid._replace(scales=(float(np.float32(1.01 * max(steps) / high)),))

@@ -16,7 +16,7 @@ from tflconv.ir.node import Const, Param, Value
 from tflconv.ir.types import DType, f32, i16
 from tflconv.legalize.builtin import Builtin
 from tflconv.quant.constraints import CONSTRAINTS
-from tflconv.quant.layers import is_lookup, layer_of
+from tflconv.quant.layers import layer_of
 from tflconv.quant.ranges import power_of
 from tflconv.quant.statistics import TensorStatistics
 
@@ -51,7 +51,10 @@ def obstacle(op: Value, dtype: DType, seen: Seen) -> str | None:
     if any(x.dtype is not f32 or not (x.is_constant or x in seen) for x in tensors):
         return f"calibration did not reach {op.code}"
     limit = np.finfo(np.float32).max if layer else _TAME
-    if not all((abs(evaluate(x)) < _TAME if x.is_constant else seen[x].magnitudes < limit).all() for x in tensors):
+    if not all(
+        (abs(evaluate(x)) < _TAME if x.is_constant else seen[x].magnitudes < limit).all()
+        for x in tensors
+    ):
         return f"{op.code} meets a mask, or other huge values"
     if op.code == "CONCATENATION" and _drowns_a_part(op, dtype, seen):
         return "CONCATENATION joins very different ranges"

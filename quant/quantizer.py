@@ -31,7 +31,7 @@ class Settings(NamedTuple):
 
 
 class Plan:
-    """The scheme that each op really gets, which is the nearest to the recipe's that it can have."""
+    """The scheme that each op really gets: the nearest to the recipe's that it can have."""
 
     def __init__(self, module: Module, recipe: Recipe, settings: Settings) -> None:
         self.module, self.recipe, self.settings = module, recipe, settings
@@ -52,7 +52,9 @@ class Plan:
         wanted = {op: _ACTIVATIONS[scheme] for op, scheme in top.items() if scheme in _ACTIVATIONS}
         self.obstacles |= float_ops(function, wanted, named, seen)
         dtypes = {op: dtype for op, dtype in wanted.items() if op not in self.obstacles}
-        graph = IntegerGraph(function, dtypes, seen, self.settings.method, not self.settings.io_type)
+        graph = IntegerGraph(
+            function, dtypes, seen, self.settings.method, not self.settings.io_type
+        )
         self._graphs |= dict.fromkeys(function.nodes, graph)
         for op, scheme in asked.items():
             if op in dtypes and op not in self._tied:
@@ -126,7 +128,11 @@ class Plan:
         function, io_type, state = signature.function, self.settings.io_type, self.module.state
         integers: dict[Value, Value] = {}
         for param in function.params:
-            if io_type and param in self.settings.seen and all(s.input != param.name for s in state):
+            if (
+                io_type
+                and param in self.settings.seen
+                and all(s.input != param.name for s in state)
+            ):
                 with located(param.location):
                     integers[param] = Param(self._edge_type(param, None, io_type), param.name)
         params = [integers.get(param, param) for param in function.params]

@@ -63,4 +63,6 @@ def range_of(seen: TensorStatistics, method: str, curve: Curve | None) -> tuple[
 def power_of(seen: TensorStatistics) -> float:
     """The mean square of the elements."""
     filled = np.flatnonzero(seen.histogram)
-    return float(np.average(BIN_CENTRES[filled].astype(np.float64) ** 2, None, seen.histogram[filled]))
+    return float(
+        np.average(BIN_CENTRES[filled].astype(np.float64) ** 2, None, seen.histogram[filled])
+    )

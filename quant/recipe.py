@@ -37,7 +37,11 @@ class Recipe(NamedTuple):
             lines += ["", "[[rule]]"]
             for key, names in zip(("nodes", "ops", "from", "to"), rule[1:], strict=True):
                 items = [_quoted(name) for name in names]
-                text = ", ".join(items) if len(items) < 3 else "".join(f"\n  {x}," for x in items) + "\n"
+                text = (
+                    ", ".join(items)
+                    if len(items) < 3
+                    else "".join(f"\n  {x}," for x in items) + "\n"
+                )
                 lines += [f"{key} = [{text}]"] if items else []
             lines.append(f'scheme = "{rule.scheme}"')
         return "\n".join(lines) + "\n"
@@ -47,7 +51,9 @@ class Recipe(NamedTuple):
         ops = _Ops(list(functions))
         schemes: dict[Value, str] = {}
         for number, rule in enumerate(self.rules, 1):
-            schemes |= dict.fromkeys(ops.matching(rule, f"rule {number} of the recipe"), rule.scheme)
+            schemes |= dict.fromkeys(
+                ops.matching(rule, f"rule {number} of the recipe"), rule.scheme
+            )
         return schemes
 
 
@@ -125,7 +131,7 @@ class _Ops:
             for op in self._all:
                 for name in filter(None, names_of(op)):
                     self._indexes[names_of].setdefault(name, []).append(op)
-        index, found = self._indexes[names_of], set()
+        index, found = self._indexes[names_of], set[Value]()
         for pattern in patterns:
             expression = ".*".join(map(re.escape, pattern.split("*")))
             matches = re.compile(expression, re.DOTALL | re.IGNORECASE * ignores_case).fullmatch

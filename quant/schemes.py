@@ -1,5 +1,7 @@
 """The precisions that an op can have."""
 
+from collections.abc import Iterable
+
 FLOAT32, FLOAT16, BFLOAT16 = "float32", "float16", "bfloat16"
 INT8_WEIGHTS, INT8_DYNAMIC, INT4 = "int8-weights", "int8-dynamic", "int4"
 INT8, INT16X8 = "int8", "int16x8"
@@ -14,3 +16,9 @@ LADDER = (INT4, INT8_DYNAMIC, INT8_WEIGHTS, FLOAT16, FLOAT32)
 
 def at_least(scheme: str, floor: str) -> str:
     return max(scheme, floor, key=SCHEMES.index)
+
+
+def least_snr(schemes: Iterable[str]) -> float:
+    """In dB. Below it, a file with these schemes is broken and not merely rounded."""
+    least = {FLOAT32: 50.0, FLOAT16: 35.0, BFLOAT16: 20.0}
+    return min((least.get(scheme, 10.0) for scheme in schemes), default=least[FLOAT32])

@@ -9,19 +9,21 @@ from pathlib import Path
 
 import numpy as np
 
-from tflconv.files import replacing
 from tflconv.ir.diagnostics import bad_option
 from tflconv.ir.function import Function
 from tflconv.ir.node import Value
 from tflconv.ir.types import Array, f32
 from tflconv.legalize.builtin import Builtin
+from tflconv.texts import saving
 
 FORMAT = 1
 #: A float's sign, exponent and four leading bits are its bin, so no range has to be known first.
 _BIN_SHIFT = 19
 _BINS = 1 << 32 - _BIN_SHIFT
 _MAX_CHANNELS = 1 << 16
-BIN_CENTRES = (np.arange(_BINS, dtype=np.uint32) << _BIN_SHIFT | 1 << _BIN_SHIFT - 1).view(np.float32)
+BIN_CENTRES = (np.arange(_BINS, dtype=np.uint32) << _BIN_SHIFT | 1 << _BIN_SHIFT - 1).view(
+    np.float32
+)
 
 
 class TensorStatistics:
@@ -89,7 +91,7 @@ def save_statistics(statistics: Statistics, path: Path) -> None:
         for field in TensorStatistics.FIELDS
     }
     header = json.dumps({"format": FORMAT, "tensors": list(statistics)}).encode()
-    with replacing(path) as file:
+    with saving(path, "--save-statistics") as file:
         np.savez_compressed(file, statistics=np.frombuffer(header, np.uint8), **arrays)
 
 
@@ -98,7 +100,9 @@ def load_statistics(path: Path) -> Statistics:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
             header = json.loads(stored["statistics"].tobytes())
             if header["format"] > FORMAT:
-                raise bad_option(f"'{path}' has a newer format, {header['format']}", "upgrade tflconv")
+                raise bad_option(
+                    f"'{path}' has a newer format, {header['format']}", "upgrade tflconv"
+                )
             return {key: _loaded(stored, index) for index, key in enumerate(header["tensors"])}
     except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
         reason = error.strerror if isinstance(error, OSError) else "it holds no statistics"

@@ -32,8 +32,8 @@ def bench_command(
 ) -> None:
     """Measure FILE in LiteRT: latency, memory, and the ops left outside XNNPACK."""
     with reporting(file, as_json):
-        from tflconv.files import replacing
         from tflconv.model import protect_inputs
+        from tflconv.texts import saving
         from tflconv.tools.bench import bench, format_report
         from tflconv.tools.feeds import load_feeds
 
@@ -52,10 +52,6 @@ def bench_command(
             ops=ops or save is not None,
         )
         if save:
-            try:
-                with replacing(save) as saved:
-                    saved.write(json.dumps(report, indent=1).encode())
-            except OSError as error:
-                cause = f"--save: '{save}' cannot be written: {error.strerror}"
-                raise bad_option(cause, "give another path") from None
+            with saving(save, "--save") as saved:
+                saved.write(json.dumps(report, indent=1).encode())
         print(json.dumps(report) if as_json else format_report(report))

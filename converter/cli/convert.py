@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -54,6 +55,41 @@ def convert_command(
     portable: Annotated[
         bool, flag("--portable", "Decompose the composites that have custom kernels in LiteRT.")
     ] = False,
+    quantize: Annotated[
+        str | None,
+        option("--quantize", "SCHEME", "float16, int8-dynamic, int4, int8, int16x8 and others."),
+    ] = None,
+    recipe: Annotated[
+        Path | None, option("--recipe", "FILE.toml", "Give some ops other schemes.")
+    ] = None,
+    calibration: Annotated[
+        Path | None, option("--calibration", "PATH", "Real inputs: .npz, .npy or images.")
+    ] = None,
+    statistics: Annotated[
+        Path | None, option("--statistics", "FILE", "Use saved statistics, not samples.")
+    ] = None,
+    save_statistics: Annotated[
+        Path | None, option("--save-statistics", "FILE", "Keep what calibration has seen.")
+    ] = None,
+    ranges: Annotated[
+        str | None, option("--ranges", "METHOD", "least-error (default), min-max or percentile.")
+    ] = None,
+    io_type: Annotated[
+        str | None, option("--io-type", "TYPE", "int8, uint8 or int16 inputs and outputs.")
+    ] = None,
+    min_snr: Annotated[
+        float | None, option("--min-snr", "DB", "Raise ops' precision until outputs keep this.")
+    ] = None,
+    layer_errors: Annotated[
+        bool, flag("--layer-errors", "Show each quantized op's error, worst first.")
+    ] = False,
+    input_type: Annotated[
+        Words, option("--input-type", "NAME=TYPE", "Take uint8 or int8 for floats, int32 for ids.")
+    ] = None,
+    mean: Annotated[
+        str | None, option("--mean", "R,G,B", "What is taken from pixels of 0 to 255.")
+    ] = None,
+    std: Annotated[str | None, option("--std", "R,G,B", "What they are then divided by.")] = None,
     check: Annotated[bool, flag("--check", "Compare the file in LiteRT with its source.")] = False,
     inputs: Annotated[
         Path | None, option("--inputs", "FILE.npz", "Check on these inputs, not seeded ones.")
@@ -71,6 +107,11 @@ def convert_command(
         sources = words.sources(models)
         output = output or _default_output(sources)
         protect_inputs(output, filter(None, [inputs, *(plugin or ())]))
+        found_recipe = output.with_suffix(".recipe.toml") if min_snr else None
+        if found_recipe:
+            protect_inputs(found_recipe, filter(None, [recipe, *sources.values()]))
+        if layer_errors and not calibration:
+            raise bad_option("--layer-errors needs samples", "add --quantize and --calibration")
         feeds = None
         if check or inputs:
             from tflconv.sources import open_source
@@ -93,20 +134,47 @@ def convert_command(
             custom_ops=custom_op or (),
             allow_custom_ops=allow_custom_ops,
             portable=portable,
+            quantize=quantize,
+            recipe=recipe,
+            calibration=calibration,
+            statistics=statistics,
+            save_statistics=save_statistics,
+            ranges=ranges,
+            io_type=io_type,
+            min_snr=min_snr,
+            input_types=dict(words.pairs("--input-type", input_type, "NAME=uint8")),
+            mean=mean,
+            std=std,
             dump_ir=dump_ir,
         )
         result = {"file": str(output), **converted.summary}
         for warning in result["warnings"]:
             print(f"warning: {printable(warning)}", file=sys.stderr)
-        if not as_json:
-            print(f"{'wrote':9} {printable(str(output))}\n{converted}", flush=True)
+        show = _ignore if as_json else partial(print, flush=True)
+        show(f"{'wrote':9} {printable(str(output))}\n{converted}")
+        if found_recipe:
+            from tflconv.texts import saving
+
+            with saving(found_recipe, "--min-snr") as file:
+                file.write(result["quantization"]["recipe"].encode())
+            show(f"{'recipe':9} {printable(str(found_recipe))}")
+        if layer_errors:
+            from tflconv.tools.layer_errors import format_layer_errors
+
+            result["layer_errors"] = converted.layer_errors()
+            show(format_layer_errors(result["layer_errors"]))
         report = converted.check(feeds) if check or inputs else None
+        if report is not None:
+            result["check"] = report.to_dict()
+            show(report)
         if as_json:
-            print(json.dumps(result if report is None else result | {"check": report.to_dict()}))
-        elif report is not None:
-            print(report)
+            print(json.dumps(result))
     if report is not None and not report.passed:
         raise typer.Exit(Status.CHECK_FAILED)
+
+
+def _ignore(text: object) -> None:
+    pass
 
 
 def _default_output(sources: dict[str, Path]) -> Path:

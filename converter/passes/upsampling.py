@@ -11,6 +11,9 @@ from tflconv.ir.types import f32
 
 UPSAMPLING = Rules()
 
+#: By window, the padding that keeps the size.
+_MARGINS: dict[tuple[int, ...], tuple[int, ...]] = {(1, 1): (0, 0), (3, 3): (1, 1)}
+
 
 def _is_doubled(x: Value) -> bool:
     return isinstance(x, Upsample) and x.factors[0] % 2 == x.factors[1] % 2 == 0 and used_once(x)
@@ -24,7 +27,7 @@ def _halved(x: Value) -> Value:
 @UPSAMPLING.rule
 def convolve_at_half_size(op: Conv) -> Value | None:
     is_plain = op.groups == 1 and op.strides == op.dilations == (1, 1) and op.dtype is f32
-    margins = {(1, 1): (0, 0), (3, 3): (1, 1)}.get(op.window)
+    margins = _MARGINS.get(op.window)
     if not (is_plain and isinstance(op.weights, Const) and op.before == op.after == margins):
         return None
     x = op.x

@@ -147,7 +147,8 @@ class Tensors:
         if not table or not _dtype(tensor).is_integer:
             return None
         if table["details"]:
-            return Quantization((), (), blocks=self._blocks(tensor, *table["details"], neighbours))
+            kind, details = table["details"]
+            return Quantization((), (), blocks=self._blocks(tensor, kind, details, neighbours))
         if table["scale"] is None or not table["scale"].size:
             return None
         scales, shape = tuple(table["scale"].tolist()), tensor["shape"]

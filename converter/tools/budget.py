@@ -14,7 +14,8 @@ import numpy as np
 
 from tflconv.ir.constants import const
 from tflconv.ir.diagnostics import refusal
-from tflconv.ir.dims import evaluate_dim
+from tflconv.ir.dims import Symbol, evaluate_dim, symbol_of
+from tflconv.ir.examples import Assignment
 from tflconv.ir.function import Signature, rebuild
 from tflconv.ir.node import Param, Value
 from tflconv.ir.progress import Progress, progress
@@ -36,7 +37,7 @@ _CAUTION = 1.0
 _MARGIN_DB = 6
 #: Multiply-accumulates that measuring all sensitivities may take, if one sample allows.
 _EFFORT = 1e12
-_SWITCHES = "\0switches"
+_SWITCHES = "tflconv switches"
 
 #: Ops that a recipe cannot tell apart, or that share their weights.
 Unit = tuple[Value, ...]
@@ -44,7 +45,7 @@ Unit = tuple[Value, ...]
 
 class Outcome(NamedTuple):
     plan: Plan
-    snr_db: float
+    snr_db: float | None
     raised: list[dict[str, str]]
 
 
@@ -64,7 +65,11 @@ def split_samples(work: Workload) -> tuple[dict[str, list[int]], dict[str, list[
 
 class Budget:
     def __init__(
-        self, work: Workload, settings: Settings, chosen: Mapping[str, Sequence[int]], least_db: float
+        self,
+        work: Workload,
+        settings: Settings,
+        chosen: Mapping[str, Sequence[int]],
+        least_db: float,
     ) -> None:
         self._work, self._settings, self._chosen, self._least = work, settings, chosen, least_db
         self._parts = {key: output_parts(s) for key, s in work.module.signatures.items()}
@@ -81,7 +86,9 @@ class Budget:
         if ratio >= self._least:
             return Outcome(low, ratio, [])
         lowest = min(low.schemes.values(), key=SCHEMES.index, default=FLOAT32)
-        for floor in LADDER[1 + sum(SCHEMES.index(s) <= SCHEMES.index(lowest) for s in LADDER[1:]) :]:
+        for floor in LADDER[
+            1 + sum(SCHEMES.index(s) <= SCHEMES.index(lowest) for s in LADDER[1:]) :
+        ]:
             high = self._plan(_with_floor(base, floor))
             ratio, part = self._measure(high)
             if ratio >= self._least + _MARGIN_DB * (counts_ops and floor != FLOAT32):
@@ -116,7 +123,9 @@ class Budget:
         with Trial(plan.apply(), self._work.example) as trial:
             for key, samples in self._work.samples.items():
                 runs = (each.runs(key, samples, self._chosen[key]) for each in (trial, self._exact))
-                for got, want in progress(zip(*runs, strict=True), "judging", len(self._chosen[key])):
+                for got, want in progress(
+                    zip(*runs, strict=True), "judging", len(self._chosen[key])
+                ):
                     meter.add(got, want, self._parts[key], self._prefix(key))
         return meter.worst(_CAUTION)
 
@@ -125,7 +134,9 @@ class Budget:
 
     def _ranked(self, low: Plan, high: Plan, counts_ops: bool) -> list[Unit]:
         """The ops that `high` treats better, those first that buy the most for their cost."""
-        units = _units([op for op, s in low.schemes.items() if s != high.schemes.get(op, FLOAT32)], low)
+        units = _units(
+            [op for op, s in low.schemes.items() if s != high.schemes.get(op, FLOAT32)], low
+        )
         shares = list(self._sensitivities(low, units))
         allowed = 10 ** (-self._least / 10)
         totals: defaultdict[str, float] = defaultdict(float)
@@ -134,7 +145,9 @@ class Budget:
 
         def worth(unit: Unit, each: dict[str, float]) -> float:
             # An output counts for as much as it is over the budget.
-            noise = sum(min(share, 1) * min(totals[k] / allowed, 10) ** 2 for k, share in each.items())
+            noise = sum(
+                min(share, 1) * min(totals[k] / allowed, 10) ** 2 for k, share in each.items()
+            )
             layer = layer_of(unit[0])
             if counts_ops or not layer:
                 return noise
@@ -147,14 +160,18 @@ class Budget:
     def _sensitivities(self, plan: Plan, units: list[Unit]) -> Iterator[dict[str, float]]:
         """For each unit, the noise over the signal of each output if it alone is quantized."""
         work, numbers = self._work, {op: index for index, unit in enumerate(units) for op in unit}
-        signatures = {k: _switched(s, plan, numbers, len(units)) for k, s in work.module.signatures.items()}
+        signatures = {
+            k: _switched(s, plan, numbers, len(units)) for k, s in work.module.signatures.items()
+        }
         count = max(1, int(_EFFORT / max(len(units) * self._effort(), 1)))
         with Trial(work.module._replace(signatures=signatures), work.example) as trial:
 
             def outputs(switches: np.ndarray) -> Iterator[tuple[str, Feeds]]:
                 trial.reset()
                 for key, samples in work.samples.items():
-                    runs = trial.runs(key, samples, self._chosen[key][:count], {_SWITCHES: switches})
+                    runs = trial.runs(
+                        key, samples, self._chosen[key][:count], {_SWITCHES: switches}
+                    )
                     yield from ((key, each) for each in runs)
 
             exact = list(outputs(np.zeros(len(units), np.float32)))
@@ -168,8 +185,10 @@ class Budget:
         """The multiply-accumulates of one sample for each signature."""
         total = 0
         for key, signature in self._work.module.signatures.items():
-            sample, sizes = next(iter(self._work.samples[key])), dict(self._work.example)
-            sizes = {atom: n for atom, n in sizes.items() if not hasattr(atom, "args")}
+            sample = next(iter(self._work.samples[key]))
+            sizes: Assignment = {
+                s: n for s, n in self._work.example.items() if isinstance(s, Symbol)
+            }
             for name, array in sample.items():
                 axes = zip(signature.inputs[name].shape, array.shape, strict=True)
                 sizes |= {s: n for dim, n in axes if (s := symbol_of(dim))}
@@ -210,7 +229,9 @@ def _described(units: list[Unit], plan: Plan) -> list[dict[str, str]]:
     return [{"node": name, "op": code, "scheme": s} for (name, code), s in schemes.items()]
 
 
-def _switched(signature: Signature, plan: Plan, numbers: Mapping[Value, int], count: int) -> Signature:
+def _switched(
+    signature: Signature, plan: Plan, numbers: Mapping[Value, int], count: int
+) -> Signature:
     """With one more input, whose elements say how much of each unit's error is let through."""
     function, switches = signature.function, Param(Type(f32, (count,)), _SWITCHES)
     new: dict[Value, Value] = {}
@@ -222,4 +243,6 @@ def _switched(signature: Signature, plan: Plan, numbers: Mapping[Value, int], co
             switch = switch if op.rank else builtin("RESHAPE", [switch, const((), i32)], op.type)
             error = builtin("MUL", [builtin("SUB", [rough, exact], op.type), switch], op.type)
             new[op] = builtin("ADD", [exact, error], op.type)
-    return signature._replace(function=function.derive(new.__getitem__, [*function.params, switches]))
+    return signature._replace(
+        function=function.derive(new.__getitem__, [*function.params, switches])
+    )

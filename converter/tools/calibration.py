@@ -30,7 +30,9 @@ class Workload(NamedTuple):
 def keys_of(module: Module, families: Mapping[str, str]) -> dict[Value, str]:
     """Signatures of one family share their statistics, so that they share their weights."""
     signatures = module.signatures.items()
-    return {x: k for key, s in signatures for x, k in tensor_keys(s.function, families[key]).items()}
+    return {
+        x: k for key, s in signatures for x, k in tensor_keys(s.function, families[key]).items()
+    }
 
 
 def blockwise_inputs(module: Module) -> set[Value]:

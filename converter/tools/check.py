@@ -1,7 +1,8 @@
 """Run a file in LiteRT beside its source."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,12 @@ from tflconv.ir.function import DEFAULT_SIGNATURE, Signature
 from tflconv.ir.ops.quantized import Snap, Weights
 from tflconv.ir.types import Array
 from tflconv.sources import Source
-from tflconv.tools.compare import CheckReport, Run, compare
+from tflconv.tools.compare import CheckReport, Run, compare, compare_noise
 from tflconv.tools.feeds import bind_inputs, load_feeds, seeded_feeds, trial_count
 from tflconv.tools.origin import Origin
 from tflconv.tools.runtime import Feeds, RunError, Runtime, require
 from tflconv.tools.summary import Summary
+from tflconv.tools.trial import to_real, to_stored
 
 
 def require_runtimes(sources: Iterable[Source]) -> None:
@@ -63,6 +65,9 @@ class _Checker:
         self._path, self._origin = path, origin
         self._reference, self._litert = Runtime(), Runtime()
         self._is_loaded = False
+        #: The inputs of the latest run, and who is at fault if the step under way fails.
+        self._shapes: dict[str, list[int]] = {}
+        self._culprit = ""
         self._state = {
             state.input: np.zeros(static(state.initial.shape), state.initial.dtype.numpy)
             for state in origin.module.state
@@ -77,44 +82,90 @@ class _Checker:
         return {k: np.moveaxis(x, old, new) if k in moved else x for k, x in arrays.items()}
 
     def runs(self, key: str, given: Feeds | None) -> Iterator[Run]:
-        signature, (source, name) = self._origin.module.signatures[key], self._origin.entries[key]
-        function = signature.function
-        quantized = any(isinstance(node, Snap | Weights) for node in function.nodes)
-        judge = "XLA" if source.is_stablehlo else "LiteRT" if source.is_tflite else "ONNX Runtime"
-        outputs = [*filter(None, signature.output_names)]
-        shapes: dict[str, list[int]] = {}
+        function, quantized = self._origin.module.signatures[key].function, self._origin.quantized
+        is_rounded = any(isinstance(node, Snap | Weights) for node in function.nodes)
+        self._shapes = {}
         try:
-            culprit = f"{judge} cannot load the source"
-            if source.is_stablehlo:
-                self._reference.load_xla(source.data, "main" if name == DEFAULT_SIGNATURE else name)
-            elif source.is_tflite:
-                self._reference.load_signature(source.path, source.data, name, outputs)
-                self._is_loaded = False  # so that the variables of both start anew
-            else:
-                self._reference.load_onnx(source.path, source.data)
-            culprit = "LiteRT cannot load the file"
-            if not self._is_loaded:
-                self._litert.load_litert(self._path)
-                self._is_loaded = True
-            for trial in range(trial_count(function, bool(self._state)) if given is None else 1):
-                state = self._turned(self._state_for(signature), -1, 1)
-                shapes, culprit = {}, f"{judge} takes none of the seeded inputs, so give --inputs"
-                candidates: Iterable[Feeds] = seeded_feeds(function, trial, state)
-                if given is not None:
-                    culprit = f"{judge} cannot run the source on these inputs"
-                    candidates = [self._turned(given, -1, 1)]
-                whole = ({k: (each | state)[k] for k in signature.inputs} for each in candidates)
-                feeds, results = _first_accepted(self._reference, whole)
-                feeds = self._turned({k: x for k, x in feeds.items() if k not in state}, 1, -1)
-                wanted = self._turned(dict(zip(outputs, results, strict=True)), 1, -1)
-                wanted = self._without_state(wanted)
-                shapes = {name: list(array.shape) for name, array in feeds.items()}
-                culprit = "LiteRT cannot run the file"
-                got = self._litert.call(key, feeds, list(wanted))
-                errors = [compare(name, got[name], wanted[name], quantized) for name in wanted]
-                yield Run(shapes, errors, signature=key)
+            self._load(key)
+            pairs = self._pairs(key, given)
+            if quantized:
+                errors = compare_noise(pairs, quantized.parts[key], quantized.least_db)
+                yield Run(self._shapes, errors, signature=key)
+                return
+            for got, wanted in pairs:
+                errors = [compare(name, got[name], wanted[name], is_rounded) for name in wanted]
+                yield Run(self._shapes, errors, signature=key)
         except RunError as error:
-            yield Run(shapes, [], f"{culprit}: {' '.join(str(error).split())}", key)
+            yield Run(self._shapes, [], f"{self._culprit}: {' '.join(str(error).split())}", key)
+
+    def _judge(self, key: str) -> str:
+        source = self._origin.entries[key].source
+        return "XLA" if source.is_stablehlo else "LiteRT" if source.is_tflite else "ONNX Runtime"
+
+    def _load(self, key: str) -> None:
+        source, name = self._origin.entries[key]
+        self._culprit = f"{self._judge(key)} cannot load the source"
+        if source.is_stablehlo:
+            self._reference.load_xla(source.data, "main" if name == DEFAULT_SIGNATURE else name)
+        elif source.is_tflite:
+            outputs = [*filter(None, self._origin.module.signatures[key].output_names)]
+            self._reference.load_signature(source.path, source.data, name, outputs)
+            self._is_loaded = False  # so that the variables of both start anew
+        else:
+            self._reference.load_onnx(source.path, source.data)
+        self._culprit = "LiteRT cannot load the file"
+        if not self._is_loaded:
+            self._litert.load_litert(self._path)
+            self._is_loaded = True
+
+    def _pairs(self, key: str, given: Feeds | None) -> Iterator[tuple[Feeds, Feeds]]:
+        """The file's outputs and the source's, for `given`, the samples, or seeded inputs."""
+        function, quantized = self._origin.module.signatures[key].function, self._origin.quantized
+        if given is not None:
+            yield self._pair(key, [given], "these inputs")
+        elif quantized and key in quantized.work.samples:
+            chosen = quantized.judging[key]
+            for index, sample in zip(
+                range(max(chosen) + 1), quantized.work.samples[key], strict=False
+            ):
+                if index in chosen:
+                    yield self._pair(key, [sample], f"sample {index}")
+                elif self._state:
+                    self._pair(key, [sample], f"sample {index}")
+        else:
+            for trial in range(trial_count(function, bool(self._state))):
+                state = self._turned(self._state_for(self._origin.module.signatures[key]), -1, 1)
+                seeded = (self._for_file(key, x) for x in seeded_feeds(function, trial, state))
+                yield self._pair(key, seeded, "the seeded inputs, so give --inputs")
+
+    def _for_file(self, key: str, feeds: Feeds) -> Feeds:
+        changes, turned = self._origin.retyped.get(key, {}), self._turned(feeds, 1, -1)
+        return {k: changes[k].as_file_input(x) if k in changes else x for k, x in turned.items()}
+
+    def _for_source(self, key: str, feeds: Feeds) -> Feeds:
+        """`feeds` are the file's, except that real numbers may stand for quantized ones."""
+        signature, changes = self._origin.module.signatures[key], self._origin.retyped.get(key, {})
+        stored, whole = self._origin.lowered.signatures[key].inputs, self._state_for(signature)
+        for name, x in feeds.items():
+            whole[name] = changes[name].as_source_input(x) if name in changes else x
+            if signature.inputs[name].dtype.is_float:
+                whole[name] = to_real(whole[name], stored[name].type)
+        return self._turned({name: whole[name] for name in signature.inputs}, -1, 1)
+
+    def _pair(self, key: str, candidates: Iterable[Feeds], subject: str) -> tuple[Feeds, Feeds]:
+        self._shapes, self._culprit = {}, f"{self._judge(key)} cannot run the source on {subject}"
+        feeds, results = _first_accepted(
+            self._reference, candidates, partial(self._for_source, key)
+        )
+        outputs = filter(None, self._origin.module.signatures[key].output_names)
+        wanted = self._without_state(self._turned(dict(zip(outputs, results, strict=True)), 1, -1))
+        self._shapes = {name: list(array.shape) for name, array in feeds.items()}
+        self._culprit = "LiteRT cannot run the file"
+        stored = self._origin.lowered.signatures[key]
+        feeds = {name: to_stored(x, stored.inputs[name].type) for name, x in feeds.items()}
+        got = self._litert.call(key, feeds, list(wanted))
+        floats = (name for name, x in wanted.items() if x.dtype.kind == "f")
+        return got | {k: to_real(got[k], stored.outputs[k].type) for k in floats}, wanted
 
     def _state_for(self, signature: Signature) -> Feeds:
         read = {name: x for name, x in signature.inputs.items() if name in self._state}
@@ -133,12 +184,14 @@ class _Checker:
         return {name: array for name, array in outputs.items() if name not in hidden}
 
 
-def _first_accepted(reference: Runtime, candidates: Iterable[Feeds]) -> tuple[Feeds, list[Array]]:
+def _first_accepted(
+    reference: Runtime, candidates: Iterable[Feeds], prepare: Callable[[Feeds], Feeds]
+) -> tuple[Feeds, list[Array]]:
     """The first inputs that give numbers, or else the first that run at all."""
     fallback, failure = None, RunError("no sizes fit the model")
     for feeds in candidates:
         try:
-            results = reference.run(feeds)
+            results = reference.run(prepare(feeds))
         except RunError as error:
             failure = error
             if not reference.is_alive:

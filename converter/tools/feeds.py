@@ -60,6 +60,9 @@ def _fitted(slot: Mapping[str, Any], given: Any) -> Array:
     array, dtype = np.asarray(given), np.dtype(slot["dtype"])
     sizes = zip(slot["shape"], array.shape, strict=False)
     fits = array.ndim == len(slot["shape"]) and all(a == b or isinstance(a, str) for a, b in sizes)
+    if fits and array.dtype.kind == "f" and "scale" in slot:
+        limits, levels = np.iinfo(dtype), np.rint(array / slot["scale"]) + slot["zero_point"]
+        array = levels.clip(limits.min, limits.max)
     if fits and array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             converted = array.astype(dtype, copy=False)

@@ -71,7 +71,7 @@ def in_parts(
 
 
 def powers(got: Array, want: Array) -> tuple[float, float]:
-    """The energy of the signal, and of the error. Masked values count only if they came unmasked."""
+    """The energy of the signal, and of the error. A masked value counts if it came unmasked."""
     want, got = want.astype(np.float64), got.astype(np.float64)
     is_ordinary = abs(want) < _HUGE
     if not is_ordinary.all():
@@ -113,11 +113,18 @@ class NoiseMeter:
         totals = {label: np.sum(pairs, 0) for label, pairs in self._powers.items()}
         return {label: noise / signal for label, (signal, noise) in totals.items() if signal > 0}
 
-    def worst(self, caution: float = 0) -> tuple[float, str]:
-        """The least ratio in dB, and whose it is, with `caution` standard errors more noise."""
-        ratios = []
+    def ratios(self, caution: float = 0) -> dict[str, float]:
+        """In dB, with `caution` standard errors more noise. What is all zeros has none."""
+        ratios = {}
         for label, pairs in self._powers.items():
             signal, noise = np.array(pairs).T
-            doubt = caution * noise.std(ddof=1) / len(noise) ** 0.5 if caution and len(noise) > 1 and np.isfinite(noise).all() else 0
-            ratios += [(decibels(signal.mean(), noise.mean() + doubt), label)] * bool(signal.any())
-        return min(ratios, default=(EXACT_DB, ""))
+            has_spread = caution and len(noise) > 1 and np.isfinite(noise).all()
+            doubt = caution * noise.std(ddof=1) / len(noise) ** 0.5 if has_spread else 0
+            if signal.any():
+                ratios[label] = decibels(signal.mean(), noise.mean() + doubt)
+        return ratios
+
+    def worst(self, caution: float = 0) -> tuple[float, str]:
+        """The least ratio, and whose it is."""
+        pairs = ((ratio, label) for label, ratio in self.ratios(caution).items())
+        return min(pairs, default=(EXACT_DB, ""))

@@ -1,10 +1,14 @@
 """What a converted file came from, as far as checking it needs to know."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tflconv.entries import Entry
 from tflconv.ir.function import Module
+
+if TYPE_CHECKING:
+    from tflconv.passes.input_types import Retyped
+    from tflconv.tools.quantizing import Quantized
 
 
 class Origin(NamedTuple):
@@ -15,3 +19,8 @@ class Origin(NamedTuple):
     module: Module
     #: The inputs and outputs whose channels the file has last, and the source first.
     channels_last: set[str]
+    #: By signature, the inputs that the file takes in another type than the source.
+    retyped: "dict[str, dict[str, Retyped]]"
+    #: As written, in TFL ops.
+    lowered: Module
+    quantized: "Quantized | None"

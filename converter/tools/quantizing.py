@@ -1,6 +1,5 @@
-"""From the user's options to a quantized module: samples, calibration, the recipe and the budget."""
+"""From the user's options to a quantized module: samples, calibration, recipe and budget."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,12 +9,14 @@ from tflconv.ir.diagnostics import bad_option, located, suggestion, warn
 from tflconv.ir.examples import Assignment
 from tflconv.ir.function import Module
 from tflconv.ir.node import Value
+from tflconv.ir.normalization import Numbers
 from tflconv.ir.types import i8, i16, u8
 from tflconv.quant.layers import layer_of
 from tflconv.quant.quantizer import Plan, Settings
 from tflconv.quant.ranges import METHODS
 from tflconv.quant.recipe import Recipe, load_recipe
-from tflconv.quant.schemes import FLOAT32, INT4, INT8, INT16X8, INTEGER_SCHEMES, SCHEMES
+from tflconv.quant.request import Request
+from tflconv.quant.schemes import FLOAT32, INT4, INT8, INT16X8, INTEGER_SCHEMES, SCHEMES, least_snr
 from tflconv.quant.statistics import Statistics, load_statistics, save_statistics
 from tflconv.quant.weight_only import SmallWeights
 from tflconv.texts import folded
@@ -26,24 +27,8 @@ from tflconv.tools.runtime import require
 from tflconv.tools.samples import by_signature, open_samples
 from tflconv.tools.summary import describe_tensor
 
-PathLike = str | os.PathLike[str]
-
 _IO_TYPES = {"int8": (i8, INT8), "uint8": (u8, INT8), "int16": (i16, INT16X8)}
-
-
-class Request(NamedTuple):
-    """The options of `convert` that concern quantization."""
-
-    quantize: str | None
-    recipe: PathLike | None
-    calibration: Any
-    statistics: PathLike | None
-    save_statistics: PathLike | None
-    ranges: str | None
-    io_type: str | None
-    min_snr: float | None
-    mean: float | Sequence[float] | None
-    std: float | Sequence[float] | None
+_CHECKED_SAMPLES = 16
 
 
 class Quantized(NamedTuple):
@@ -52,6 +37,9 @@ class Quantized(NamedTuple):
     summary: dict[str, Any]
     #: By signature and output.
     parts: dict[str, dict[str, Parts]]
+    #: By signature, the samples to check it on, and the least ratio of signal to noise that passes.
+    judging: dict[str, list[int]]
+    least_db: float
 
 
 def _chosen(flag: str, given: str | None, options: Sequence[str]) -> str | None:
@@ -63,8 +51,8 @@ def _chosen(flag: str, given: str | None, options: Sequence[str]) -> str | None:
 class Quantizer:
     """Checks the options at once, so that a mistake does not wait for the conversion."""
 
-    def __init__(self, request: Request) -> None:
-        self._request = request
+    def __init__(self, request: Request, mean: Numbers, std: Numbers) -> None:
+        self._request, self._mean, self._std = request, mean, std
         scheme = _chosen("--quantize", request.quantize, SCHEMES)
         self._method = _chosen("--ranges", request.ranges, METHODS) or METHODS[0]
         self._recipe = load_recipe(Path(request.recipe), scheme) if request.recipe else None
@@ -76,9 +64,11 @@ class Quantizer:
         self._schemes = {recipe.default, *(rule.scheme for rule in recipe.rules)}
         self._is_integer = not self._schemes.isdisjoint(INTEGER_SCHEMES)
         io_type = _chosen("--io-type", request.io_type, list(_IO_TYPES))
-        self._io_type, needed = _IO_TYPES[io_type] if io_type else (None, None)
-        if needed and needed not in self._schemes:
-            raise bad_option(f"--io-type {io_type} needs integer kernels", f"add --quantize {needed}")
+        self._io_type = _IO_TYPES[io_type][0] if io_type else None
+        if io_type and (needed := _IO_TYPES[io_type][1]) not in self._schemes:
+            raise bad_option(
+                f"--io-type {io_type} needs integer kernels", f"add --quantize {needed}"
+            )
         self._check_samples()
 
     def _check_samples(self) -> None:
@@ -120,7 +110,10 @@ class Quantizer:
             outcome = Outcome(Plan(module, self._recipe, settings), None, [])
         _warn_of_floats(outcome.plan)
         parts = {key: output_parts(signature) for key, signature in module.signatures.items()}
-        return Quantized(outcome.plan, work, _summary(outcome, request.min_snr), parts)
+        judging = judging or {key: each[:_CHECKED_SAMPLES] for key, each in chosen.items()}
+        least_db = request.min_snr or least_snr(outcome.plan.schemes.values())
+        summary = _summary(outcome, request.min_snr)
+        return Quantized(outcome.plan, work, summary, parts, judging, least_db)
 
     def _workload(self, module: Module, example: Assignment) -> Workload:
         request, samples = self._request, {}
@@ -129,7 +122,7 @@ class Quantizer:
             for key, given in by_signature(request.calibration, module.signatures).items():
                 slots = [describe_tensor(*pair) for pair in module.signatures[key].inputs.items()]
                 samples[key] = open_samples(
-                    given, slots, mean=request.mean, std=request.std, ignore=state
+                    given, slots, mean=self._mean, std=self._std, ignore=state
                 )
         return Workload(module, example, samples)
 

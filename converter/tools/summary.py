@@ -21,8 +21,10 @@ def summarize(
 ) -> Summary:
     signatures = {
         key: {
-            "inputs": [_tensor(param.name, param) for param in function.params],
-            "outputs": [_tensor(k, x) for k, x in zip(names, function.results, strict=True) if k],
+            "inputs": [describe_tensor(param.name, param) for param in function.params],
+            "outputs": [
+                describe_tensor(k, x) for k, x in zip(names, function.results, strict=True) if k
+            ],
         }
         for key, (function, names) in module.signatures.items()
     }
@@ -38,8 +40,11 @@ def summarize(
     }
 
 
-def _tensor(name: str, x: Value) -> dict[str, Any]:
-    return {"name": name, "dtype": x.dtype.name, "shape": [_size(size) for size in x.shape]}
+def describe_tensor(name: str, x: Value) -> dict[str, Any]:
+    slot = {"name": name, "dtype": x.dtype.name, "shape": [_size(size) for size in x.shape]}
+    if (grid := x.type.quantization) and len(grid.scales) == 1:
+        return slot | {"scale": grid.scales[0], "zero_point": grid.zero_points[0]}
+    return slot
 
 
 def _size(size: Dim) -> int | str:
@@ -51,6 +56,13 @@ def format_type(tensor: Mapping[str, Any]) -> str:
     return f"{tensor['dtype']}[{', '.join(map(str, tensor['shape']))}]"
 
 
+def _format_slot(slot: Mapping[str, Any]) -> str:
+    text = f"{slot['name']}: {format_type(slot)}"
+    if (slot.get("scale", 1), slot.get("zero_point", 0)) == (1, 0):
+        return text
+    return f"{text}, scale {slot['scale']:.6g}, zero point {slot['zero_point']}"
+
+
 def format_bytes(size: float) -> str:
     for unit in ("bytes", "kB", "MB"):
         if size < 1000:
@@ -59,19 +71,36 @@ def format_bytes(size: float) -> str:
     return f"{size:.2f} GB"
 
 
-def format_summary(summary: Summary) -> str:
+def summary_rows(summary: Summary) -> list[tuple[str, str]]:
+    """A label and a line of text for each fact."""
     rows = []
     for key, signature in summary["signatures"].items():
         rows += [("signature", key)] if len(summary["signatures"]) > 1 else []
         for kind in ("input", "output"):
             tensors = signature[f"{kind}s"]
-            rows += [(kind, f"{t['name']}: {format_type(t)}") for t in tensors[:_SHOWN_TENSORS]]
+            rows += [(kind, _format_slot(t)) for t in tensors[:_SHOWN_TENSORS]]
             if len(tensors) > _SHOWN_TENSORS:
                 rows.append(("", f"and {len(tensors) - _SHOWN_TENSORS} more"))
     counts = [f"{count} {code}" for code, count in summary["ops"].items()]
     common = ", ".join(counts[:_SHOWN_OPS] + ["..."] * (len(counts) > _SHOWN_OPS))
     rows.append(("ops", f"{sum(summary['ops'].values())}" + f" ({common})" * bool(common)))
     rows += [("custom", f"{code} (the app must register it)") for code in summary["custom_ops"]]
+    rows += _quantization_rows(summary.get("quantization", {}))
     rows.append(("size", format_bytes(summary["bytes"])))
     rows.append(("time", f"{summary['seconds']:.2f} s"))
-    return "\n".join(f"{label:9} {printable(text)}" for label, text in rows)
+    return rows
+
+
+def _quantization_rows(quantization: Mapping[str, Any]) -> list[tuple[str, str]]:
+    counts = [f"{count} ops {scheme}" for scheme, count in quantization.get("schemes", {}).items()]
+    rows = [("quantized", ", ".join(counts))] * bool(counts)
+    if budget := quantization.get("budget"):
+        rows.append(
+            ("budget", f"{budget['snr_db']} dB, where {budget['min_snr']:g} were asked for")
+        )
+        rows += [("raised", "{node} ({op}) to {scheme}".format(**op)) for op in budget["raised"]]
+    return rows
+
+
+def format_summary(summary: Summary) -> str:
+    return "\n".join(f"{label:9} {printable(text)}" for label, text in summary_rows(summary))

@@ -29,14 +29,14 @@ def to_stored(array: Array, declared: Type) -> Array:
 
 
 def to_real(array: Array, declared: Type) -> Array:
-    if (grid := declared.quantization) is None:
+    if (grid := declared.quantization) is None or array.dtype.kind == "f":
         return array
     return (array.astype(np.float32) - grid.zero_points[0]) * np.float32(grid.scales[0])
 
 
 def with_outputs(signature: Signature, extra: Sequence[Value]) -> tuple[Signature, list[str]]:
     """`signature` with more outputs, and their names."""
-    names = [f"\0{index}" for index in range(len(extra))]
+    names = [f"tflconv probe {index}" for index in range(len(extra))]
     function = signature.function
     results = [*function.results, *extra]
     wider = function.derive(lambda x: x, results=results)
