@@ -1,0 +1,127 @@
+"""What TFL ops cost, counted from their shapes: arithmetic, traffic and live memory.
+
+`sizes` gives open sizes their values; any that it lacks count as 1.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
+from math import prod
+from typing import NamedTuple
+
+from tflconv.ir.dims import Atom, evaluate_dim
+from tflconv.ir.function import Function, regions_of
+from tflconv.ir.node import Const, Param, Result, Value
+from tflconv.ir.ops.control import If
+from tflconv.ir.types import Type
+from tflconv.legalize.builtin import Builtin, Part
+from tflconv.legalize.imported import Callee
+
+Sizes = Mapping[Atom, int]
+#: An op and the index of one of its results.
+Tensor = tuple[Value, int]
+
+#: They read only as much of their data, which is this operand, as they write.
+_PICKS = {"GATHER": 0, "GATHER_ND": 0, "SLICE": 0, "STRIDED_SLICE": 0, "EMBEDDING_LOOKUP": 1}
+
+
+class Cost(NamedTuple):
+    #: Multiply-accumulates of convolutions and matrix products. Other ops have none.
+    macs: int = 0
+    #: Bytes read and written, weights included.
+    moved: int = 0
+
+
+def total(costs: Iterable[Cost]) -> Cost:
+    return Cost(*map(sum, zip(*costs, strict=True)))
+
+
+def shape_at(declared: Type, sizes: Sizes) -> list[int]:
+    return [
+        n if isinstance(n, int) else max(evaluate_dim(n, dict(sizes)), 0) for n in declared.shape
+    ]
+
+
+def bytes_of(declared: Type, sizes: Sizes) -> int:
+    return (prod(shape_at(declared, sizes)) * declared.dtype.bits + 7) // 8
+
+
+def is_operator(node: Value) -> bool:
+    return not isinstance(node, Const | Param | Result | Part)
+
+
+def bodies_of(op: Value) -> list[Function]:
+    """The subgraphs that `op` runs."""
+    return [*regions_of(op).values(), *(x.body for x in op.operands if isinstance(x, Callee))]
+
+
+def op_cost(op: Value, sizes: Sizes) -> Cost:
+    """One run of `op`. A loop counts as one step, and a branch as its dearer side."""
+    code = op.code if isinstance(op, Builtin) else ""
+    if not is_operator(op) or code == "CALL_ONCE":
+        return Cost()
+    if inner := [function_cost(body, sizes) for body in bodies_of(op)]:
+        return max(inner) if isinstance(op, If) or code == "IF" else total(inner)
+    written = sum(bytes_of(each, sizes) for each in op.types)
+    inputs = op.inputs if isinstance(op, Builtin) else op.operands
+    read = [bytes_of(x.type, sizes) if x and code != "SHAPE" else 0 for x in inputs]
+    if _PICKS.get(code, len(read)) < len(read):
+        read[_PICKS[code]] = min(read[_PICKS[code]], written)
+    return Cost(_macs(op, sizes) if isinstance(op, Builtin) else 0, sum(read) + written)
+
+
+def function_cost(function: Function, sizes: Sizes) -> Cost:
+    return total(op_cost(node, sizes) for node in function.nodes)
+
+
+def _macs(op: Builtin, sizes: Sizes) -> int:
+    shapes = [shape_at(x.type, sizes) if x else [] for x in op.inputs]
+    results = prod(shape_at(op.type, sizes))
+    match op.code, shapes:
+        case "FULLY_CONNECTED" | "CONV_2D", [_, [_, *each], *_]:
+            return results * prod(each)
+        case "DEPTHWISE_CONV_2D" | "CONV_3D", [_, [*each, _], *_]:
+            return results * prod(each)
+        case "TRANSPOSE_CONV", [_, [*each, _], x, *_]:
+            return prod(x) * prod(each)
+        case "BATCH_MATMUL", [[*_, rows, columns], _]:
+            return results * (rows if op.options.get("adj_x") else columns)
+        case "UNIDIRECTIONAL_SEQUENCE_LSTM" | "UNIDIRECTIONAL_SEQUENCE_RNN" | "LSTM", [x, *rest]:
+            matrices = (s for s, w in zip(rest, op.inputs[1:], strict=True) if isinstance(w, Const))
+            return prod(x[:-1]) * sum(prod(shape) for shape in matrices if len(shape) == 2)
+    return 0
+
+
+def tensor_of(x: Value) -> Tensor:
+    return (x.op, x.index) if isinstance(x, Result) else (x, 0)
+
+
+def lifetimes(function: Function, ops: Sequence[Value]) -> dict[Tensor, tuple[int, int]]:
+    """For each activation, the positions in `ops` of the first and the last op that it meets."""
+    spans: dict[Tensor, tuple[int, int]] = {(param, 0): (0, 0) for param in function.params}
+    for time, op in enumerate(ops):
+        spans.update({(op, index): (time, time) for index in range(len(op.types))})
+    uses = [(time, op.operands) for time, op in enumerate(ops)]
+    for time, values in [*uses, (max(len(ops) - 1, 0), function.results)]:
+        for tensor in map(tensor_of, values):
+            if tensor in spans:
+                spans[tensor] = spans[tensor][0], time
+    return spans
+
+
+def live_bytes(function: Function, sizes: Sizes) -> dict[Value, int]:
+    """The bytes of activations that are alive while each op runs, those of its regions too."""
+    ops = [*filter(is_operator, function.nodes)]
+    changes = [0] * (len(ops) + 2)
+    for (node, index), (first, last) in lifetimes(function, ops).items():
+        size = bytes_of(node.types[index], sizes)
+        changes[first] += size
+        changes[last + 1] -= size
+    return {
+        op: live + max((peak_memory(body, sizes) for body in bodies_of(op)), default=0)
+        for op, live in zip(ops, accumulate(changes), strict=False)
+    }
+
+
+def peak_memory(function: Function, sizes: Sizes) -> int:
+    """The most bytes of activations alive at once, with the ops in the function's order."""
+    return max(live_bytes(function, sizes).values(), default=0)
