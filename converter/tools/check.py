@@ -39,11 +39,17 @@ def check_file(
     if inputs is not None:
         arrays = inputs if isinstance(inputs, Mapping) else load_feeds(Path(inputs))
         given = _bound({key: summary["signatures"][key] for key in origin.entries}, arrays)
-    checker = _Checker(path, origin)
+    checker = _Checker(path, origin, _target_of(summary))
     try:
         return CheckReport([r for key in origin.entries for r in checker.runs(key, given.get(key))])
     finally:
         checker.close()
+
+
+def _target_of(summary: Summary) -> str | None:
+    """What `worker.file_runner` chooses the runtime by."""
+    target = summary.get("target")
+    return target.get("name") if isinstance(target, dict) else target
 
 
 def _bound(signatures: Mapping[str, Any], arrays: Mapping[str, Any]) -> dict[str, Feeds]:
@@ -61,8 +67,8 @@ def _bound(signatures: Mapping[str, Any], arrays: Mapping[str, Any]) -> dict[str
 class _Checker:
     """Runs signatures in order, and keeps for the source the state that the file keeps itself."""
 
-    def __init__(self, path: Path, origin: Origin) -> None:
-        self._path, self._origin = path, origin
+    def __init__(self, path: Path, origin: Origin, target: str | None) -> None:
+        self._path, self._origin, self._target = path, origin, target
         self._reference, self._litert = Runtime(), Runtime()
         self._is_loaded = False
         #: The inputs of the latest run, and who is at fault if the step under way fails.
@@ -115,7 +121,7 @@ class _Checker:
             self._reference.load_onnx(source.path, source.data)
         self._culprit = "LiteRT cannot load the file"
         if not self._is_loaded:
-            self._litert.load_litert(self._path)
+            self._litert.load_file(self._path, self._target)
             self._is_loaded = True
 
     def _pairs(self, key: str, given: Feeds | None) -> Iterator[tuple[Feeds, Feeds]]:

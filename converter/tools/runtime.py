@@ -50,6 +50,11 @@ class Runtime:
         require("ai_edge_litert")
         self._ask({"load": "litert", "path": str(path), "xnnpack": xnnpack})
 
+    def load_file(self, path: Path, target: str | None) -> None:
+        """Makes `call` run a file on the runtime that stands for `target`."""
+        require("ai_edge_litert")
+        self._ask({"load": "file", "path": str(path), "target": target})
+
     def load_signature(
         self, path: Path | None, data: memoryview, signature: str, outputs: Sequence[str]
     ) -> None:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,15 @@ from tflconv.tools.channel import receive, send
 Arrays = list[NDArray[Any]]
 Feeds = dict[str, NDArray[Any]]
 Runner = Callable[[Feeds], Arrays]
+
+
+class FileRunner(Protocol):
+    def call(self, signature: str, feeds: Feeds, outputs: list[str]) -> Arrays: ...
+
+
+def file_runner(path: str, target: str | None) -> FileRunner:
+    """The one place that chooses the runtime on which a file is checked."""
+    return LiteRT(path, xnnpack=True)
 
 
 class LiteRT:
@@ -108,7 +117,7 @@ def serve() -> None:
     # Runtimes print as they please, so replies get a descriptor of their own.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    runner: Runner | None = None
+    runner: Any = None
     outputs: Arrays
     stopwatch = None
     while True:
@@ -121,6 +130,8 @@ def serve() -> None:
             match request:
                 case {"load": "litert", "path": path, "xnnpack": xnnpack}:
                     runner, outputs = LiteRT(path, xnnpack), []
+                case {"load": "file", "path": path, "target": target}:
+                    runner, outputs = file_runner(path, target), []
                 case {"load": "signature", "path": path, "key": key, "outputs": wanted}:
                     source = LiteRT(path or arrays[0].tobytes(), xnnpack=True)
                     runner, outputs = partial(source.call, key, outputs=wanted), []
@@ -135,10 +146,8 @@ def serve() -> None:
                     feeds = [] if names is None else [dict(zip(names, arrays, strict=True))]
                     result = getattr(stopwatch, method)(*feeds, **arguments)
                 case {"signature": signature, "names": names, "outputs": wanted}:
-                    assert isinstance(runner, LiteRT)
                     outputs = runner.call(signature, dict(zip(names, arrays, strict=True)), wanted)
                 case _:
-                    assert runner is not None
                     outputs = runner(dict(zip(request["names"], arrays, strict=True)))
         except Exception as error:
             send(replies, {"error": str(error).strip() or type(error).__name__})
