@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tflconv.ir.constants import const, evaluate
+from tflconv.ir.constants import const, evaluate, scalar
 from tflconv.ir.function import Function
 from tflconv.ir.node import Param, Value
 from tflconv.ir.ops import elementwise
@@ -58,6 +58,15 @@ def on_grid(x: Value, dtype: DType, grid: Quantization) -> Value:
 
 def reads_only_shape(op: Value) -> bool:
     return isinstance(op, Builtin) and op.code == "SHAPE"
+
+
+def _is_saturation(op: Builtin, grid: Quantization, dtype: DType) -> bool:
+    """Whether `op` clamps where its grid ends anyway."""
+    if op.code not in ("MAXIMUM", "MINIMUM") or (bound := scalar(op.operands[1])) is None:
+        return False
+    level, (low, high) = bound / grid.scales[0] + grid.zero_points[0], dtype.limits
+    is_idle = level < low + 1 if op.code == "MAXIMUM" else level > high - 1
+    return is_idle and op.operands[0].shape == op.shape
 
 
 def _scaled(x: Value, factors: Array) -> Value:
@@ -169,6 +178,8 @@ class IntegerGraph:
         if needs.output in ("picked", "same"):
             grid = self._shared_grid(op, {x: given[x] for x in data.values()}, dtype)
             integers = {index: on_grid(given[x], dtype, grid) for index, x in data.items()}
+            if _is_saturation(op, grid, dtype):
+                return integers[0]
         else:
             integers = {index: self._integers(x, given[x], dtype) for index, x in data.items()}
             steps = [step_of(x) for x in integers.values()]

@@ -82,7 +82,7 @@ class Plan:
         layer, scheme = layer_of(op), self.schemes.get(op, FLOAT32)
         if layer is None or scheme in INTEGER_SCHEMES:
             return None
-        seen = None if op in self._tied else self.settings.seen.get(layer.x)
+        seen = None if op in self._tied else self.settings.seen.get(layer.stored)
         if (weights := self.settings.small_weights.weights(layer, scheme, seen)) is None:
             return None
         moved = op.with_operands(real[x] for x in op.operands)
@@ -155,6 +155,12 @@ class Plan:
         grid = grid_of(integers) if integers and has_grid else self._graphs[x].grid(x, inner)
         zero = grid.zero_points[0] + 128 * (io_type is u8)
         return Type(io_type, x.shape, Quantization(grid.scales, (zero,)))
+
+
+def integer_ops(function: Function, seen: Seen) -> set[Value]:
+    """Those that become kernels of their own if all are to be int8."""
+    wanted = dict.fromkeys(filter(_computes, function.nodes), i8)
+    return wanted.keys() - float_ops(function, wanted, (), seen) - tied_layers([function]).keys()
 
 
 def _computes(op: Value) -> bool:

@@ -1,5 +1,6 @@
 """From a tensor's statistics to its grid."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -24,7 +25,7 @@ def grid_for(low: float, high: float, dtype: DType) -> Quantization:
     if dtype is i16:
         return Quantization((_step(max(-low, high) * _HEADROOM_16 / 32767),), (0,))
     step = _step((high - low) / 255)
-    return Quantization((step,), (int(np.clip(round(-low / step), 0, 255)) - 128,))
+    return Quantization((step,), (int(np.clip(math.ceil(-low / step - 1e-3), 0, 255)) - 128,))
 
 
 def _step(size: float) -> float:

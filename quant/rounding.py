@@ -10,13 +10,14 @@ from tflconv.ir.ops.elementwise import Round
 from tflconv.ir.types import Array, f32, i8
 from tflconv.quant.layers import row_blocks
 
-#: Elements of a row that share a 4-bit scale: the fewest that XNNPACK takes.
+#: The elements of a row that share a 4-bit scale are a multiple of this, as XNNPACK requires.
 BLOCK_SIZE = 32
+CONV_BLOCK = 288
 #: XNNPACK refuses a scale of zero.
 _LEAST_SCALE, _LEAST_HALF = 1e-30, 2.0**-24
 #: The scales that are tried for a block, as shares of the one that clips nothing.
-_SHARES = (1.06, 1.0, 0.95, 0.9, 0.85)
-_CACHED_BLOCKS = 2048
+_SHARES = (1.06, 1.0, 0.95, 0.9, 0.85, 0.78, 0.7, 0.6)
+_CACHED_ELEMENTS = 1 << 16
 #: Added to the diagonal of the inputs' Gram matrix, as a share of its mean: samples are few.
 DAMPING = 0.1
 
@@ -35,13 +36,14 @@ def channel_codes(matrix: Value, scales: Array) -> Value:
     return cast(clip(Round(matrix / const(scales[:, None], f32)), -127, 127), i8)
 
 
-def block_scales(matrix: Value) -> Array:
+def block_scales(matrix: Value, size: int) -> Array:
     """A float16 scale for each block of each row."""
+    step = _CACHED_ELEMENTS // size
     parts = [
-        _searched(blocks[start : start + _CACHED_BLOCKS].T.copy())
+        _searched(blocks[start : start + step].T.copy())
         for rows in row_blocks(matrix)
-        for blocks in [rows.reshape(-1, BLOCK_SIZE)]
-        for start in range(0, len(blocks), _CACHED_BLOCKS)
+        for blocks in [rows.reshape(-1, size)]
+        for start in range(0, len(blocks), step)
     ]
     return np.concatenate(parts).reshape(static(matrix.shape)[0], -1)
 
@@ -62,20 +64,20 @@ def _searched(columns: Array, weights: Array | float = 1.0) -> Array:
 
 
 def block_codes(matrix: Value, scales: Array) -> Value:
-    blocks = reshape(matrix, (*scales.shape, BLOCK_SIZE)) / cast(const(scales[..., None]), f32)
+    blocks = reshape(matrix, (*scales.shape, -1)) / cast(const(scales[..., None]), f32)
     return reshape(cast(clip(Round(blocks), -8, 7), i8), matrix.shape)
 
 
-def compensated_blocks(matrix: Array, gram: Array) -> tuple[Array, Array]:
+def compensated_blocks(matrix: Array, gram: Array, size: int) -> tuple[Array, Array]:
     """4-bit codes and their scales, with each column's error made up for by those after it.
 
     This is GPTQ (Frantar et al., 2022): `gram` says which inputs can stand in for which. Blocks
     with the largest inputs go first, while most is left to correct them.
     """
-    count = matrix.shape[1] // BLOCK_SIZE
-    power = gram.diagonal().reshape(count, BLOCK_SIZE)
+    count = matrix.shape[1] // size
+    power = gram.diagonal().reshape(count, size)
     blocks = np.argsort(-power.sum(1), kind="stable")
-    order = (blocks[:, None] * BLOCK_SIZE + np.argsort(-power[blocks], kind="stable")).ravel()
+    order = (blocks[:, None] * size + np.argsort(-power[blocks], kind="stable")).ravel()
     damped = gram[np.ix_(order, order)].astype(np.float64)
     damped[np.diag_indices(len(order))] += DAMPING * np.median(power) + 1e-6 * power.max() + 1e-20
     spread = np.linalg.cholesky(np.linalg.inv(damped)).astype(np.float32)
@@ -84,7 +86,7 @@ def compensated_blocks(matrix: Array, gram: Array) -> tuple[Array, Array]:
     columns, codes = matrix.T[order], np.empty(matrix.shape[::-1], np.int8)
     scales = np.empty((len(matrix), count), np.float16)
     for index, block in enumerate(blocks):
-        start, stop = index * BLOCK_SIZE, (index + 1) * BLOCK_SIZE
+        start, stop = index * size, (index + 1) * size
         importance = (pivots[start:stop].min() / pivots[start:stop, None]) ** 2
         scales[:, block] = _searched(columns[start:stop], importance)
         scale = scales[:, block].astype(np.float32)

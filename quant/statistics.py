@@ -21,6 +21,8 @@ FORMAT = 1
 _BIN_SHIFT = 19
 _BINS = 1 << 32 - _BIN_SHIFT
 _MAX_CHANNELS = 1 << 16
+#: About as many rows of a sample go into a Gram matrix. Neighbours would tell little more.
+_GRAM_ROWS = 256
 BIN_CENTRES = (np.arange(_BINS, dtype=np.uint32) << _BIN_SHIFT | 1 << _BIN_SHIFT - 1).view(
     np.float32
 )
@@ -43,6 +45,8 @@ class TensorStatistics:
         if not array.size:
             return
         rows = array.reshape(-1, len(self.low))
+        if self.gram.size:
+            rows = rows[:: len(rows) // _GRAM_ROWS | 1]
         self.rows += len(rows)
         # NumPy reduces few columns slowly, and many at once quickly.
         fold = int(np.gcd(len(rows), 64 if rows.shape[1] < 64 else 1))

@@ -12,18 +12,21 @@ from tflconv.legalize.halves import widened
 from tflconv.legalize.select_quantized import dequantized, stored_as
 from tflconv.quant import rounding
 from tflconv.quant.layers import Layer, is_lookup
+from tflconv.quant.patches import has_patches, patches
 from tflconv.quant.schemes import BFLOAT16, FLOAT16, FLOAT32, INT4, INT8_DYNAMIC, INT8_WEIGHTS
 from tflconv.quant.statistics import TensorStatistics
 
 _LARGEST_HALF = 65504
-_BITS = {INT4: 4.5, INT8_DYNAMIC: 8, INT8_WEIGHTS: 8, FLOAT16: 16, BFLOAT16: 16, FLOAT32: 32}
+_BITS = {INT4: 4, INT8_DYNAMIC: 8, INT8_WEIGHTS: 8, FLOAT16: 16, BFLOAT16: 16, FLOAT32: 32}
 
 
 def nearest_scheme(layer: Layer, scheme: str) -> str:
     """`scheme`, or the next more exact one in which XNNPACK has a kernel for `layer`."""
     if layer.size <= SMALL:
         return FLOAT32
-    has_blocks = layer.is_dense or (is_lookup(layer) and layer.stored.rank == 2)
+    has_blocks = (
+        layer.is_dense or has_patches(layer) or (is_lookup(layer) and layer.stored.rank == 2)
+    )
     if scheme == INT4 and not (has_blocks and layer.matrix.shape[1] % rounding.BLOCK_SIZE == 0):
         scheme = INT8_DYNAMIC
     is_ungrouped = layer.op.code == "CONV_2D" and layer.stored.shape[-1] == layer.x.shape[-1]
@@ -31,8 +34,16 @@ def nearest_scheme(layer: Layer, scheme: str) -> str:
     return INT8_WEIGHTS if scheme == INT8_DYNAMIC and not has_hybrid else scheme
 
 
+def _block_size(layer: Layer) -> int:
+    """The rows of a convolution are more even than a transformer's, and need fewer scales."""
+    [columns], step = static(layer.matrix.shape[1:]), rounding.BLOCK_SIZE
+    most = rounding.CONV_BLOCK if layer.op.code == "CONV_2D" else step
+    return max(size for size in range(step, most + 1, step) if columns % size == 0)
+
+
 def stored_bytes(layer: Layer, scheme: str) -> float:
-    return layer.size * _BITS[nearest_scheme(layer, scheme)] / 8
+    scheme = nearest_scheme(layer, scheme)
+    return layer.size * (_BITS[scheme] / 8 + (2 / _block_size(layer) if scheme == INT4 else 0))
 
 
 class SmallWeights:
@@ -42,7 +53,7 @@ class SmallWeights:
         self._rounded: dict[tuple[Value, str], Value | None] = {}
 
     def weights(self, layer: Layer, scheme: str, seen: TensorStatistics | None) -> Value | None:
-        """None if the scheme cannot hold them. `seen` is of the layer's data."""
+        """None if the scheme cannot hold them. `seen` is of the rows that they multiply."""
         key = layer.stored, INT8_WEIGHTS if scheme == INT8_DYNAMIC else scheme
         if key not in self._rounded:
             self._rounded[key] = None if scheme == FLOAT32 else _rounded(layer, scheme, seen)
@@ -62,13 +73,14 @@ def _rounded(layer: Layer, scheme: str, seen: TensorStatistics | None) -> Value 
         scales = rounding.channel_scales(magnitudes)
         grid = Quantization(tuple(scales.tolist()), (0,) * len(scales), layer.axis)
         return stored_as(layer.as_stored(rounding.channel_codes(matrix, scales)), grid)
+    size = _block_size(layer)
     if seen and seen.gram.shape == (matrix.shape[1],) * 2 and np.isfinite(seen.gram).all():
-        array, scales = rounding.compensated_blocks(evaluate(matrix), seen.gram)
+        array, scales = rounding.compensated_blocks(evaluate(matrix), seen.gram, size)
         codes: Value = const(array)
     else:
-        scales = rounding.block_scales(matrix)
+        scales = rounding.block_scales(matrix, size)
         codes = rounding.block_codes(matrix, scales)
-    blocks = Blocks(const(scales), rounding.BLOCK_SIZE)
+    blocks = Blocks(const(scales), size)
     return stored_as(codes, Quantization((1.0,), (0,), blocks=blocks), 4)
 
 
@@ -84,12 +96,12 @@ def with_weights(layer: Layer, weights: Value, scheme: str) -> Value:
         return _lookup(layer, weights)
     if scheme == INT8_WEIGHTS:
         return _replaced(layer, dequantized(weights))
-    if op.code == "CONV_2D" and not layer.is_dense:
+    if op.code == "CONV_2D" and not layer.is_dense and scheme != INT4:
         return _replaced(layer, weights)
     # A pointwise convolution is more exact as a dense layer, which fits a grid to each pixel.
     options = {"keep_num_dims": op.options.get("keep_num_dims", True)}
     options |= {k: v for k, v in op.options.items() if k == "fused_activation_function"}
-    inputs = [layer.x, _as_matrix(weights), layer.biases]
+    inputs = [layer.x if layer.is_dense else patches(layer), _as_matrix(weights), layer.biases]
     return builtin("FULLY_CONNECTED", inputs, op.type, asymmetric_quantize_inputs=True, **options)
 
 

@@ -4,11 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tflconv.ir.diagnostics import bad_option
+from tflconv.ir.dims import static
 from tflconv.ir.examples import Assignment
 from tflconv.ir.function import Module
 from tflconv.ir.node import Value
 from tflconv.ir.progress import progress
-from tflconv.quant.layers import layer_of
+from tflconv.quant.layers import is_lookup, layer_of
+from tflconv.quant.patches import patches
 from tflconv.quant.schemes import INT4
 from tflconv.quant.statistics import Statistics, TensorStatistics, channels_of, tensor_keys
 from tflconv.quant.weight_only import nearest_scheme
@@ -16,7 +18,7 @@ from tflconv.tools.samples import Samples
 from tflconv.tools.trial import Trial, with_outputs
 
 #: A Gram matrix of more channels than this would take more memory than its layer.
-_MAX_GRAM = 4096
+_MAX_GRAM = 4608
 
 
 class Workload(NamedTuple):
@@ -27,35 +29,46 @@ class Workload(NamedTuple):
     samples: Mapping[str, Samples]
 
 
-def keys_of(module: Module, families: Mapping[str, str]) -> dict[Value, str]:
+class Probe(NamedTuple):
+    """A tensor that calibration watches, and the key of its statistics in a file."""
+
+    signature: str
+    tensor: Value
+    key: str
+    has_gram: bool = False
+
+
+def activation_probes(module: Module, families: Mapping[str, str]) -> dict[Value, Probe]:
     """Signatures of one family share their statistics, so that they share their weights."""
-    signatures = module.signatures.items()
     return {
-        x: k for key, s in signatures for x, k in tensor_keys(s.function, families[key]).items()
+        x: Probe(name, x, key)
+        for name, signature in module.signatures.items()
+        for x, key in tensor_keys(signature.function, families[name]).items()
     }
 
 
-def blockwise_inputs(module: Module) -> set[Value]:
-    """The tensors that 4-bit rounding can learn from."""
-    nodes = (op for signature in module.signatures.values() for op in signature.function.nodes)
-    layers = (layer for layer in map(layer_of, nodes) if layer and layer.is_dense)
-    inputs = {layer.x for layer in layers if nearest_scheme(layer, INT4) == INT4}
-    return {x for x in inputs if channels_of(x) <= _MAX_GRAM}
+def blockwise_probes(activations: Mapping[Value, Probe]) -> dict[Value, Probe]:
+    """By weights, the rows that they multiply, from which 4-bit rounding can learn."""
+    probes = {}
+    for layer in filter(None, map(layer_of, activations)):
+        is_blockwise = not is_lookup(layer) and nearest_scheme(layer, INT4) == INT4
+        if is_blockwise and layer.x in activations and static(layer.matrix.shape)[1] <= _MAX_GRAM:
+            name, rows, key, _ = activations[layer.x if layer.is_dense else layer.op]
+            rows, kind = (rows, "rows") if layer.is_dense else (patches(layer), "patches")
+            probes[layer.stored] = Probe(name, rows, f"{key}/{kind}", has_gram=True)
+    return probes
 
 
 def calibrate(
-    work: Workload,
-    keys: Mapping[Value, str],
-    grams: Collection[Value],
-    chosen: Mapping[str, Sequence[int]],
+    work: Workload, probes: Collection[Probe], chosen: Mapping[str, Sequence[int]]
 ) -> Statistics:
-    """Statistics for the tensors of `keys`, from the chosen samples of each signature."""
-    statistics = {key: TensorStatistics(channels_of(x), x in grams) for x, key in keys.items()}
+    """From the chosen samples of each signature."""
+    statistics = {p.key: TensorStatistics(channels_of(p.tensor), p.has_gram) for p in probes}
     signatures, watched = {}, {}
     for key, signature in work.module.signatures.items():
-        tensors = [x for x in signature.function.nodes if x in keys]
-        signatures[key], names = with_outputs(signature, tensors)
-        watched[key] = dict(zip(names, (statistics[keys[x]] for x in tensors), strict=True))
+        own = {probe.key: probe.tensor for probe in probes if probe.signature == key}
+        signatures[key], names = with_outputs(signature, list(own.values()))
+        watched[key] = dict(zip(names, map(statistics.__getitem__, own), strict=True))
     with Trial(work.module._replace(signatures=signatures), work.example) as trial:
         for key, samples in work.samples.items():
             runs = trial.runs(key, samples, chosen[key])
@@ -65,11 +78,12 @@ def calibrate(
     return statistics
 
 
-def matched(statistics: Statistics, keys: Mapping[Value, str]) -> dict[Value, TensorStatistics]:
-    for x, key in keys.items():
-        if key not in statistics or len(statistics[key].low) != channels_of(x):
+def matched(statistics: Statistics, probes: Mapping[Value, Probe]) -> dict[Value, TensorStatistics]:
+    for _, x, key, _ in probes.values():
+        seen = statistics.get(key)
+        if not seen or len(seen.low) != channels_of(x):
             raise bad_option(
                 f"the statistics have nothing for a tensor of '{x.location.name}'",
                 "they are for another model, scheme or options: calibrate again",
             )
-    return {x: statistics[key] for x, key in keys.items() if statistics[key].rows}
+    return {x: seen for x, probe in probes.items() if (seen := statistics[probe.key]).rows}

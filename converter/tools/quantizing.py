@@ -11,17 +11,25 @@ from tflconv.ir.function import Module
 from tflconv.ir.node import Value
 from tflconv.ir.normalization import Numbers
 from tflconv.ir.types import i8, i16, u8
+from tflconv.quant.equalization import equalize
+from tflconv.quant.islands import Seen
 from tflconv.quant.layers import layer_of
-from tflconv.quant.quantizer import Plan, Settings
+from tflconv.quant.quantizer import Plan, Settings, integer_ops
 from tflconv.quant.ranges import METHODS
 from tflconv.quant.recipe import Recipe, load_recipe
 from tflconv.quant.request import Request
 from tflconv.quant.schemes import FLOAT32, INT4, INT8, INT16X8, INTEGER_SCHEMES, SCHEMES, least_snr
-from tflconv.quant.statistics import Statistics, load_statistics, save_statistics
+from tflconv.quant.statistics import load_statistics, save_statistics
 from tflconv.quant.weight_only import SmallWeights
 from tflconv.texts import folded
 from tflconv.tools.budget import Budget, Outcome, split_samples
-from tflconv.tools.calibration import Workload, blockwise_inputs, calibrate, keys_of, matched
+from tflconv.tools.calibration import (
+    Workload,
+    activation_probes,
+    blockwise_probes,
+    calibrate,
+    matched,
+)
 from tflconv.tools.noise import Parts, output_parts
 from tflconv.tools.runtime import require
 from tflconv.tools.samples import by_signature, open_samples
@@ -90,18 +98,28 @@ class Quantizer:
         request, work = self._request, self._workload(module, example)
         chosen = {key: list(range(len(samples))) for key, samples in work.samples.items()}
         chosen, judging = split_samples(work) if request.min_snr else (chosen, {})
-        grams = blockwise_inputs(module) if INT4 in self._schemes else set()
-        keys = keys_of(module, families)
-        if not self._is_integer:
-            keys = {x: key for x, key in keys.items() if x in grams}
-        statistics: Statistics | None = None
-        if request.statistics:
-            statistics = load_statistics(Path(request.statistics))
-        elif work.samples and (keys or request.save_statistics):
-            statistics = calibrate(work, keys, grams, chosen)
-        if request.save_statistics and statistics is not None:
+        statistics = load_statistics(Path(request.statistics)) if request.statistics else {}
+
+        def observe(work: Workload, stage: str) -> Seen:
+            probes = activation_probes(work.module, {k: stage + v for k, v in families.items()})
+            rows = blockwise_probes(probes) if INT4 in self._schemes else {}
+            probes = probes | rows if self._is_integer else rows
+            if not request.statistics:
+                if not (work.samples and probes):
+                    return {}
+                statistics.update(calibrate(work, probes.values(), chosen))
+            return matched(statistics, probes)
+
+        seen = observe(work, "")
+        if self._recipe and self._recipe.default in INTEGER_SCHEMES:
+            module = module.map(
+                lambda function: equalize(function, integer_ops(function, seen), seen)
+            )
+            if module != work.module:
+                work = work._replace(module=module)
+                seen = observe(work, "equalized ")
+        if request.save_statistics:
             save_statistics(statistics, Path(request.save_statistics))
-        seen = {} if statistics is None else matched(statistics, keys)
         settings = Settings(seen, self._method, self._io_type, SmallWeights())
         if request.min_snr:
             outcome = Budget(work, settings, judging, request.min_snr).meet(self._recipe)

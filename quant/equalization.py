@@ -1,0 +1,126 @@
+"""Even out the channels of activations before they share one grid. The results stay the same.
+
+A layer divides each of its output channels by a number, and the layers that read the result
+multiply their weights by it (Nagel et al., 2019). Between them may stand any ops that commute with
+such a factor. Hard-swish does, once its gate is given the true value.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+import numpy as np
+
+from tflconv.ir.constants import const, evaluate, fold
+from tflconv.ir.diagnostics import located
+from tflconv.ir.function import Function, rebuild
+from tflconv.ir.node import Const, Value
+from tflconv.ir.types import Array, f32
+from tflconv.legalize.builtin import Builtin, builtin
+from tflconv.quant.islands import Seen
+from tflconv.quant.layers import Layer, layer_of
+
+#: How much of the spread between channels is removed, as an exponent, for each kind of reader.
+DEPTHWISE_SHARE, DENSE_SHARE = 1.0, 0.5
+#: The channels below this quantile count as equally quiet: they may not stay so.
+QUIET = 0.25
+WORTH = 2
+_COMMUTING = {"RELU", "LEAKY_RELU", "HARD_SWISH", "MAX_POOL_2D", "AVERAGE_POOL_2D"}
+_COMMUTING |= {"RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"}
+
+
+def equalize(function: Function, integer: Collection[Value], seen: Seen) -> Function:
+    """Among the ops in `integer`, which also lose their HARD_SWISH: XNNPACK has none for int8."""
+    users: defaultdict[Value, list[Value | None]] = defaultdict(list)
+    for op in function.nodes:
+        for x in dict.fromkeys(op.operands):
+            users[x].append(op if op in integer else None)
+    for result in function.results:
+        users[result].append(None)
+    divisors: dict[Value, Array] = {}
+    for layer in filter(None, map(layer_of, filter(integer.__contains__, function.nodes))):
+        divisors |= _divided(layer, users, seen, divisors)
+    new: dict[Value, Value] = {}
+    for op in function.nodes:
+        new[op] = rebuild(op, [new[x] for x in op.operands])
+        if op in integer and isinstance(moved := new[op], Builtin):
+            with located(op.location):
+                read = next((divisors[x] for x in op.operands if x in divisors), None)
+                new[op] = _rescaled(moved, read, divisors.get(op))
+    is_same = all(new[x] is x for x in function.results)
+    return function if is_same else function.derive(new.__getitem__)
+
+
+def _divided(
+    layer: Layer, users: dict[Value, list[Value | None]], seen: Seen, taken: Collection[Value]
+) -> dict[Value, Array]:
+    """The divisors for a layer's result and all that carry them on, if layers absorb them all."""
+    start = layer.op
+    if not (_is_homogeneous(start) and _has_constant_bias(layer)):
+        return {}
+    carriers, readers = [start], []
+    for x in carriers:
+        for user in users[x]:
+            reader = user and layer_of(user)
+            if reader and reader.x is x and reader.by_input(seen[x].high) is not None:
+                readers.append(reader)
+            elif isinstance(user, Builtin) and _commutes(user, x):
+                if user in carriers or user in taken:  # both factors of a product
+                    return {}
+                carriers.append(user)
+            else:
+                return {}
+    if not readers or len(seen[start].high) != start.shape[-1]:
+        return {}
+    is_free = all(reader.op.code == "DEPTHWISE_CONV_2D" for reader in readers)
+    magnitudes = np.max([seen[reader.x].magnitudes for reader in readers], 0)
+    floor = max(float(np.quantile(magnitudes, QUIET)), float(magnitudes.max()) / 255, 1e-20)
+    spread = (magnitudes.clip(floor) / floor) ** (DEPTHWISE_SHARE if is_free else DENSE_SHARE)
+    if spread.max() < WORTH:
+        return {}
+    # A gate multiplies by them again, so they lie on an 8-bit grid.
+    levels = np.rint(spread * 255 / spread.max())
+    return dict.fromkeys(carriers, (levels / levels.min()).astype(np.float32))
+
+
+def _is_homogeneous(op: Builtin) -> bool:
+    return op.options.get("fused_activation_function", "NONE") in ("NONE", "RELU")
+
+
+def _has_constant_bias(layer: Layer) -> bool:
+    return layer.bias is not None and (layer.biases is None or isinstance(layer.biases, Const))
+
+
+def _commutes(op: Builtin, x: Value) -> bool:
+    """Whether a factor for each channel of `x` comes out as the same factor on the result."""
+    if not _is_homogeneous(op) or op.shape[-1:] != x.shape[-1:]:
+        return False
+    if op.code == "MUL":
+        return op.operands[0] is not op.operands[1]
+    if op.code in ("PAD", "MEAN") and op.operands[1].is_constant:
+        return op.code == "PAD" or x.rank - 1 not in evaluate(op.operands[1]) % x.rank
+    return op.code in _COMMUTING
+
+
+def _rescaled(op: Builtin, read: Array | None, written: Array | None) -> Value:
+    """`op`, whose data come divided by `read`, and whose result is to be divided by `written`."""
+    if op.code == "HARD_SWISH":
+        [x], factors = op.operands, np.ones(1) if read is None else read
+        # The clamps tell calibration which values matter, and then vanish into the grids.
+        x = _binary("MAXIMUM", x, -3)
+        slope = _binary("MINIMUM", _binary("MAXIMUM", _binary("MUL", x, factors / 6), -0.5), 0.5)
+        return builtin("MUL", [x, _binary("ADD", slope, 0.5)], op.type)
+    if (layer := layer_of(op)) is None or (read is None and written is None):
+        return op
+    matrix, inputs = layer.matrix, list(op.inputs)
+    if read is not None:
+        matrix = matrix * const(layer.by_input(read), f32)
+    if written is not None:
+        matrix = matrix / const(written[:, None])
+        if layer.bias is not None and layer.biases:
+            inputs[layer.bias] = const(evaluate(layer.biases) / written)
+    inputs[layer.weights] = fold(layer.as_stored(matrix))
+    return op.replace(inputs=tuple(inputs))
+
+
+def _binary(code: str, x: Value, numbers: Array | float) -> Value:
+    return builtin(code, [x, const(numbers, f32)], x.type)

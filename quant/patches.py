@@ -1,0 +1,63 @@
+"""A convolution's windows as rows, so that a dense kernel can do its work."""
+
+from tflconv.ir.constants import const
+from tflconv.ir.dims import Dim, static
+from tflconv.ir.node import Value
+from tflconv.ir.types import Type, i32
+from tflconv.legalize.builtin import builtin
+from tflconv.quant.layers import Layer
+
+#: XNNPACK joins no more parts than this at once.
+_MAX_WINDOW = 5
+_AXES = {1: "h", 2: "w"}
+
+
+def has_patches(layer: Layer) -> bool:
+    op, x = layer.op, layer.x
+    if op.code != "CONV_2D" or layer.stored.shape[-1] != x.shape[-1] or layer.is_dense:
+        return False
+    is_strided = op.options["stride_h"] > 1 or op.options["stride_w"] > 1
+    is_padding_known = op.options["padding"] == "VALID" or not is_strided or x.type.is_static
+    return is_padding_known and max(static(layer.stored.shape[1:3])) <= _MAX_WINDOW
+
+
+def patches(layer: Layer) -> Value:
+    """For each pixel of the result, its window's elements in the order of the weights."""
+    x, options = layer.x, layer.op.options
+    windows = {
+        axis: range(0, static(layer.stored.shape)[axis] * step, step)
+        for axis, letter in _AXES.items()
+        for step in [options.get(f"dilation_{letter}_factor", 1)]
+    }
+    if options["padding"] == "SAME":
+        margins = [0, *(_margin(layer, axis, windows[axis][-1]) for axis in _AXES), 0]
+        shape = tuple(size + margin for size, margin in zip(x.shape, margins, strict=True))
+        amounts = const([[margin // 2, margin - margin // 2] for margin in margins], i32)
+        x = builtin("PAD", [x, amounts], Type(x.dtype, shape)) if any(margins) else x
+    for axis in (2, 1):
+        stride, size, window = options[f"stride_{_AXES[axis]}"], layer.op.shape[axis], windows[axis]
+        if len(window) > 1 or stride > 1:
+            taps = [_tap(x, axis, start, window[-1] - start, stride, size) for start in window]
+            joined = Type(x.dtype, (*taps[0].shape[:3], x.shape[3] * len(taps)))
+            x = builtin("CONCATENATION", taps, joined, axis=3) if taps[1:] else taps[0]
+    return x
+
+
+def _margin(layer: Layer, axis: int, reach: int) -> int:
+    stride = layer.op.options[f"stride_{_AXES[axis]}"]
+    if stride == 1:
+        return reach
+    before, after = static([layer.x.shape[axis], layer.op.shape[axis]])
+    return max((after - 1) * stride + reach + 1 - before, 0)
+
+
+def _tap(x: Value, axis: int, start: int, left_out: int, stride: int, size: Dim) -> Value:
+    """Its end counts from the back, so that it holds for any size of `x`."""
+
+    def vector(here: int, elsewhere: int) -> Value:
+        return const([here if index == axis else elsewhere for index in range(4)], i32)
+
+    shape = tuple(size if index == axis else other for index, other in enumerate(x.shape))
+    inputs = [x, vector(start, 0), vector(-left_out, 0), vector(stride, 1)]
+    end_mask = 0b1111 - (bool(left_out) << axis)
+    return builtin("STRIDED_SLICE", inputs, Type(x.dtype, shape), end_mask=end_mask)
