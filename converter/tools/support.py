@@ -6,6 +6,7 @@ from typing import Any
 
 from tflconv.ir.diagnostics import ConversionError, Problem, printable
 from tflconv.ir.inputs import InputSizes
+from tflconv.onnx.ops.searching import OWN_DOMAIN
 from tflconv.onnx.registry import NEWEST_OPSET, all_lowerings
 from tflconv.pipeline import lower
 from tflconv.sources import open_source
@@ -28,6 +29,8 @@ def op_table() -> list[Row]:
             with_body.add(key)
     rows = []
     for domain, op in sorted(all_lowerings().keys() | {key for key in first_opset if not key[0]}):
+        if domain == OWN_DOMAIN:
+            continue
         lowerings = all_lowerings().get((domain, op), [])
         limits = "; ".join(dict.fromkeys(each.limits for each in lowerings if each.limits))
         since = min((each.since for each in lowerings), default=1)
