@@ -67,6 +67,20 @@ class Invalid(Unsupported):
         super().__init__(cause, "check that the model runs in its own runtime, or export it again")
 
 
+#: What a formula raises when a node lacks the ranks, lengths or kinds of attribute of its op.
+MISFITS = (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
+
+
+def as_unsupported(error: Exception) -> Unsupported:
+    """For the boundary around one node. Not `Invalid`, since the fault may be ours."""
+    if isinstance(error, Unsupported):
+        return error
+    return Unsupported(
+        f"its inputs or attributes do not fit the op ({type(error).__name__}: {error!s:.200})",
+        "export the model again; if it runs in its own runtime, report this as a bug in tflconv",
+    )
+
+
 def refusal(cause: str, hint: str) -> ConversionError:
     """A refusal that concerns the whole file rather than a node."""
     return ConversionError([Problem("", "", cause, hint)])

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 from tflconv.ir.constants import fold
 from tflconv.ir.diagnostics import (
+    MISFITS,
     ConversionError,
+    as_unsupported,
     Invalid,
     Location,
     Problem,
@@ -180,10 +182,10 @@ class Importer:
                     raise Unsupported(f"only its first {len(results)} outputs are supported")
                 for name, result in zip(node.outputs, results, strict=False):
                     frame.scope[name] = fold(result) if isinstance(result, Value) else result
-        except Unsupported as problem:
+        except (Unsupported, *MISFITS) as problem:
             if isinstance(problem, RanksDiffer) and node.op == "If":
                 raise
-            raise Failed.of(problem, location) from None
+            raise Failed.of(as_unsupported(problem), location) from None
         return conditions
 
     def _lower(self, node: Node, frame: _Frame, declarations: Declarations) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tflconv.ir.build import reshape
 from tflconv.ir.constants import evaluate, fold
-from tflconv.ir.diagnostics import Invalid, Location, Problem, Unsupported, located, refusal
+from tflconv.ir.diagnostics import MISFITS, as_unsupported, Invalid, Location, Problem, Unsupported, located, refusal
 from tflconv.ir.node import Value
 from tflconv.stablehlo import ops
 from tflconv.stablehlo.ops.quantized import lower_quantized
@@ -92,8 +92,9 @@ class Importer:
                 types = op.types or [""] * len(results)
                 scope.update(zip(op.results, map(_as_declared, results, types), strict=False))
                 return
-        except Unsupported as problem:
-            self.problems.append(problem.at(location._replace(name=self._locator.describe(op))))
+        except (Unsupported, *MISFITS) as problem:
+            place = location._replace(name=self._locator.describe(op))
+            self.problems.append(as_unsupported(problem).at(place))
         except Blocked:
             pass
         scope.update(dict.fromkeys(op.results))

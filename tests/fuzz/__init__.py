@@ -1,0 +1,1 @@
+"""Fuzzing the three parsers, and all that follows them. See `docs/limits.md`."""
