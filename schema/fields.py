@@ -4,7 +4,11 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
-from tflconv.schema.facts import ENUMS, TABLES, UNIONS
+from tflconv.schema import facts, metadata_facts
+
+ENUMS = facts.ENUMS | metadata_facts.ENUMS
+UNIONS = facts.UNIONS | metadata_facts.UNIONS
+TABLES = facts.TABLES | metadata_facts.TABLES
 
 Table = dict[str, Any]
 

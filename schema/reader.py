@@ -7,8 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from tflconv.schema.facts import ENUMS, IDENTIFIER, TABLES, UNIONS
-from tflconv.schema.fields import SCALARS, Field, Table, enum_names, fields_of, union_members
+from tflconv.schema.facts import IDENTIFIER
+from tflconv.schema.fields import (
+    ENUMS,
+    SCALARS,
+    TABLES,
+    UNIONS,
+    Field,
+    Table,
+    enum_names,
+    fields_of,
+    union_members,
+)
 
 Data = bytes | bytearray | memoryview | mmap.mmap
 
@@ -37,8 +47,12 @@ def read_model(data: Data) -> Table:
     """
     if not is_tflite(data):
         raise FormatError("it does not have the identifier of a TFLite file")
+    return read_root(data, "Model")
+
+
+def read_root(data: Data, name: str) -> Table:
     try:
-        return _Reader(data).table(0, "Model")
+        return _Reader(data).table(0, name)
     except (struct.error, ValueError, IndexError, OverflowError) as error:
         raise FormatError("it is truncated or corrupted") from error
 
@@ -113,6 +127,9 @@ class _Reader:
         array = np.frombuffer(data, SCALARS[field.scalar or "u8"], length, start)
         if owner != "Buffer":
             self._spend(length // _BYTES_PER_NUMBER if kind in ("str", "u8") else length)
+        if kind == "str" and field.is_vector:
+            one = field._replace(is_vector=False)
+            return [self._field(start + 4 * index, one, owner) for index in range(length)]
         if kind == "str":
             return array.tobytes().decode(errors="replace")
         if not field.scalar:

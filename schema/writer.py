@@ -9,8 +9,17 @@ import flatbuffers
 import numpy as np
 
 from tflconv.schema.archive import append_archive
-from tflconv.schema.facts import ENUMS, IDENTIFIER, UNIONS
-from tflconv.schema.fields import SCALARS, Field, Table, enum_values, fields_of, union_members
+from tflconv.schema.facts import IDENTIFIER
+from tflconv.schema.fields import (
+    ENUMS,
+    SCALARS,
+    UNIONS,
+    Field,
+    Table,
+    enum_values,
+    fields_of,
+    union_members,
+)
 
 ALIGNMENT = 64
 #: A flatbuffer cannot span more. Larger files point at their buffers by absolute offset.
@@ -73,6 +82,11 @@ def write_model(model: Table, file: BinaryIO, advance: Callable[[int], object] =
     file.write(header)
 
 
+def write_root(name: str, table: Table, identifier: bytes) -> bytes:
+    """A flatbuffer that has no buffers."""
+    return bytes(_Encoder(by_offset=False).root(name, table, identifier))
+
+
 #: A field's number, and how it is stored.
 _Slot = tuple[int, str]
 
@@ -96,9 +110,12 @@ class _Encoder:
         self._shared: dict[object, int] = {}
         self._moulds: dict[object, _Mould] = {}
 
+    def root(self, name: str, table: Table, identifier: bytes) -> bytearray:
+        self._builder.Finish(self._table(name, table), identifier)
+        return bytearray(self._builder.Output())
+
     def model(self, model: Table) -> tuple[bytearray, list[tuple[int, Blob]]]:
-        self._builder.Finish(self._table("Model", model), IDENTIFIER)
-        header = bytearray(self._builder.Output())
+        header = self.root("Model", model, IDENTIFIER)
         return header, [(len(header) - from_end, blob) for from_end, blob in self._holes]
 
     def _table(self, name: str, table: Table) -> int:

@@ -28,8 +28,7 @@ from tflconv.ir.types import (
 from tflconv.legalize.imported import Verbatim
 from tflconv.legalize.select_quantized import stored_as
 from tflconv.legalize.variables import resource
-from tflconv.schema.facts import ENUMS
-from tflconv.schema.fields import Table, fields_of
+from tflconv.schema.fields import ENUMS, Table, fields_of
 from tflconv.schema.reader import NEWER
 
 _NUMBERS = {dtype.name.upper(): dtype for dtype in (*NUMPY_DTYPES, bf16, i2, i4, u4)}
@@ -70,7 +69,7 @@ def plain(name: str | int, table: Table) -> Attributes:
             value = value[0], plain(*value)
         elif isinstance(value, dict):
             value = plain(field.type, value)
-        elif isinstance(value, list) and not field.scalar:
+        elif isinstance(value, list) and not field.scalar and field.type != "str":
             value = [plain(field.type, item) for item in value]
         found[key] = value
     return found
