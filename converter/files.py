@@ -25,6 +25,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     draft = path.with_name(f".{path.name[:64]}.{os.urandom(4).hex()}.partial")
     try:
         with draft.open("x+b") as file:
+            with suppress(OSError):
+                draft.chmod(path.stat().st_mode & 0o777)
             yield file
         os.replace(draft, path)
     finally:

@@ -1,10 +1,12 @@
 """What a user hands us, as bytes, and the module in them."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tflconv.files import map_file
+from tflconv.foreign import GIVE_A_MODEL, folder_refusal, reject_foreign
 from tflconv.ir.diagnostics import OptionError, bad_option, refusal
 from tflconv.ir.function import Module
 from tflconv.ir.inputs import InputSizes
@@ -60,8 +62,9 @@ def open_source(source: Any) -> Source:
         try:
             return _by_content(map_file(path), path)
         except OSError as error:
-            cause = f"the model cannot be read: {error.strerror}"
-            raise refusal(cause, "give the path of an ONNX, StableHLO or TFLite file") from None
+            if os.path.isdir(path):
+                raise folder_refusal(path) from None
+            raise refusal(f"the model cannot be read: {error.strerror}", GIVE_A_MODEL) from None
     if isinstance(source, bytes | bytearray | memoryview):
         return _by_content(memoryview(bytes(source)), None)
     if type(source).__name__ == "ModelProto":
@@ -73,8 +76,13 @@ def open_source(source: Any) -> Source:
 
 
 def _by_content(data: memoryview, path: Path | None) -> Source:
-    text = None if is_tflite(data) else stablehlo_text(data)
-    return Source(data, path) if text is None else Source(text, path, is_stablehlo=True)
+    # Nearly every ONNX file starts with its version, field 1, and then the name of its producer.
+    if is_tflite(data) or re.match(rb"\x08[\x03-\x1f]\x12.[ -~]{4}", data):
+        return Source(data, path)
+    if (text := stablehlo_text(data)) is not None:
+        return Source(text, path, is_stablehlo=True)
+    reject_foreign(data)
+    return Source(data, path)
 
 
 def _serialized(proto: Any) -> bytes:

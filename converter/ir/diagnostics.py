@@ -54,7 +54,7 @@ class Unsupported(Exception):
 
     def __init__(self, cause: str, hint: str = "rewrite this part of the model with other ops"):
         super().__init__(cause)
-        self.cause, self.hint = cause, hint
+        self.cause, self.hint, self.location = cause, hint, current_location.get()
 
     def at(self, location: Location) -> Problem:
         return Problem(location.name, location.op, self.cause, self.hint)
@@ -118,6 +118,15 @@ def located(location: Location) -> Iterator[None]:
         yield
     finally:
         current_location.reset(token)
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """For what is found with no importer or rule at work: by a pass, or in a large constant."""
+    try:
+        yield
+    except Unsupported as problem:
+        raise ConversionError([problem.at(problem.location)]) from None
 
 
 def fusing_into(host: Location) -> AbstractContextManager[None]:

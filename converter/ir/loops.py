@@ -10,14 +10,15 @@ from tflconv.ir.constants import const, scalar, size_value
 from tflconv.ir.diagnostics import Unsupported
 from tflconv.ir.dims import Dim, Dims, dim_max, fresh, oldest_first, symbols_in
 from tflconv.ir.function import Trace
+from tflconv.ir.limits import MAX_UNROLLED_STEPS
 from tflconv.ir.node import Param, Value
 from tflconv.ir.ops.control import Renamed, Varying, close_loop, trace_step
 from tflconv.ir.ops.movement import UpdateSlice
 from tflconv.ir.types import DType, Type, i32
 
-MAX_UNROLLED_STEPS = 10_000
-
 _unrolls = ContextVar("unrolls", default=False)
+#: How many times the loops that are being unrolled repeat what is now built.
+_copies = ContextVar("copies", default=1)
 
 
 @contextmanager
@@ -78,20 +79,24 @@ def _unrolled(
     count: int, carried: Sequence[Value], body: Body, backwards: bool
 ) -> tuple[list[Value], list[Value]] | None:
     """None if the trip count turns out to depend on data."""
-    rows = []
+    rows, total = [], count * _copies.get()
     for index in range(count):
-        carried, emitted, goes_on = body(
-            const(count - 1 - index if backwards else index, i32), carried
-        )
+        # Until a second step is certain, `count` may be only a bound on a loop that stays one.
+        token = _copies.set(total if index else _copies.get())
+        try:
+            number = const(count - 1 - index if backwards else index, i32)
+            carried, emitted, goes_on = body(number, carried)
+        finally:
+            _copies.reset(token)
         rows.append(emitted)
         more = index + 1 < count and (goes_on is None or scalar(goes_on))
         if more is None:
             return None
         if not more:
             break
-        if count > MAX_UNROLLED_STEPS:
+        if total > MAX_UNROLLED_STEPS:
             raise Unsupported(
-                f"it has {count} steps, and at most {MAX_UNROLLED_STEPS} are unrolled",
+                f"it has {total} steps in all, and at most {MAX_UNROLLED_STEPS} are unrolled",
                 "convert without --unroll",
             )
     columns = zip(*(rows[::-1] if backwards else rows), strict=True)

@@ -14,8 +14,9 @@ from typing import Any, ClassVar, Self, TypeAlias, dataclass_transform
 
 import numpy as np
 
-from tflconv.ir.diagnostics import Invalid, Location, current_location
+from tflconv.ir.diagnostics import Invalid, Location, Unsupported, current_location, located
 from tflconv.ir.dims import Dim, Dims, Poly, Symbol, oldest_first, static, symbol_of, symbols_in
+from tflconv.ir.limits import check_shape
 from tflconv.ir.types import Array, DType, Type, boolean, convert_array, dtype_of
 
 #: Fields of these types count from the end when negative, and passes renumber them.
@@ -29,6 +30,8 @@ SMALL = 1024
 SHAPE_LIKE = 64
 #: An op may turn small constants into one of this many elements. Beyond it, it runs on the device.
 GROWTH_LIMIT = 1 << 20
+#: Or into this many times their elements, by using them more than once.
+MAX_REUSE = 16
 
 #: What Python's operators build, filled in by the modules that define the ops.
 OPERATORS: dict[str, Callable[..., Value]] = {}
@@ -119,6 +122,8 @@ class Value:
             for symbol in self.gives:
                 if symbol.origin is None:
                     symbol.origin = self
+        for each in self.types:
+            check_shape(each.shape, self.footprint is not None)
 
     def _gather_fields(self) -> None:
         operands: list[Value] = []
@@ -153,7 +158,8 @@ class Value:
             footprints = [x.footprint for x in self.operands if x.footprint is not None]
             if len(footprints) == len(self.operands):
                 stored = min(sum(footprints), 1 << 40)
-                self.footprint = stored if size <= max(stored, GROWTH_LIMIT) else None
+                if size <= GROWTH_LIMIT or (size <= stored and not self._multiplies(size)):
+                    self.footprint = stored
         if len(self.types) != 1:
             return
         arrays = [x.known for x in self.operands if x.known is not None and x.known.size <= SMALL]
@@ -161,6 +167,21 @@ class Value:
             self.known = self.compute(*arrays)
         elif size <= SHAPE_LIKE and self.dtype.kind in "ib" and (arrays or not self.operands):
             self.known = self._settle(self.track())
+
+    def _multiplies(self, size: int) -> bool:
+        """Whether this is far larger than the arrays under it, which footprints count per use."""
+        if any(x.type.size == size for x in self.operands):
+            return False
+        stored, seen, queue = 0, set(), list(self.operands)
+        while queue and stored * MAX_REUSE < size:
+            if (x := queue.pop()) not in seen:
+                seen.add(x)
+                under = x.data if isinstance(x, Const) else x
+                # An op that unpacks its operand is no reuse of it.
+                parts = under.operands if isinstance(under, Value) and under.foldable else ()
+                queue += parts
+                stored += 0 if parts else x.footprint or 0
+        return stored * MAX_REUSE < size
 
     def _settle(self, dims: Array | None) -> Array | None:
         """Tracked contents, which are a plain constant if no symbol is left in them."""
@@ -228,11 +249,18 @@ class Value:
 
     def compute(self, *operands: Any) -> Any:
         """`evaluate`, with the result in this op's own dtype."""
-        with np.errstate(all="ignore"):
-            result = self.evaluate(*operands)
-            if len(self.types) != 1:
-                return result
-            return convert_array(np.asarray(result), self.dtype)
+        try:
+            with np.errstate(all="ignore"):
+                result = self.evaluate(*operands)
+                if len(self.types) != 1:
+                    return result
+                return convert_array(np.asarray(result), self.dtype)
+        except (IndexError, OverflowError) as error:  # large constants are first read this late
+            with located(self.location):
+                raise Unsupported(
+                    f"an index or a size is out of range: {error}",
+                    "check that the model runs in its own runtime, and that its sizes fit 32 bits",
+                ) from None
 
     def replace(self, **changes: Any) -> Self:
         """The same op with some fields changed."""
@@ -301,7 +329,10 @@ def _is_alike(a: Value, b: Value) -> bool:
 
 def _may_overflow(dim: Dim | None) -> bool:
     """Sizes are computed in 32 bits; arithmetic on the scale of a hash is left as it is written."""
-    return isinstance(dim, Poly) and max(map(abs, dim.terms.values())) >= 1 << 24
+    if not isinstance(dim, Poly):
+        return False
+    # So is a polynomial that keeps growing, as one does that is squared again and again.
+    return max(map(abs, dim.terms.values())) >= 1 << 24 or sum(map(len, dim.terms)) > 256
 
 
 def normal_axis(axis: int, rank: int) -> int:

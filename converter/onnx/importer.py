@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -11,11 +11,11 @@ from tflconv.ir.constants import fold
 from tflconv.ir.diagnostics import (
     MISFITS,
     ConversionError,
-    as_unsupported,
     Invalid,
     Location,
     Problem,
     Unsupported,
+    as_unsupported,
     located,
     refusal,
 )
@@ -23,23 +23,30 @@ from tflconv.ir.dims import fresh
 from tflconv.ir.extensions import extensions
 from tflconv.ir.function import DEFAULT_SIGNATURE, Function, Module, Signature, Trace
 from tflconv.ir.inputs import InputSizes
+from tflconv.ir.limits import MAX_DEPTH, MAX_EXPANSION, check_expansion, too_deep, too_many_nodes
 from tflconv.ir.narrow import no_such_tensor
 from tflconv.ir.node import Param, Value
 from tflconv.ir.ops.control import RanksDiffer, Varying, composite
 from tflconv.ir.progress import Progress
 from tflconv.ir.types import Attributes, Type
 from tflconv.onnx.containers import CONTAINER_OPS, flattened, guarded, joined
-from tflconv.onnx.proto import Declaration, Definition, Graph, Model, Node, Reference, Tensor
+from tflconv.onnx.proto import (
+    Declaration,
+    Definition,
+    Graph,
+    Key,
+    Model,
+    Node,
+    Reference,
+    Tensor,
+    parts_of,
+)
 from tflconv.onnx.registry import NEWEST_OPSET, find_lowering
 from tflconv.onnx.schedule import live_nodes, reads, split_off_independent
 from tflconv.onnx.standard import standard_definition
 from tflconv.onnx.subgraphs import Failed, OneBranchFails, Subgraph, both_branches
 from tflconv.onnx.tensors import Weights, element_type
 from tflconv.onnx.unknown import unknown_op
-
-#: How deep functions, subgraphs and forks may nest, and how many nodes may be lowered inside them.
-MAX_DEPTH = 48
-MAX_EXPANSION = 500_000
 
 #: In a function's scope, an input that its caller left out. None is a value that was refused.
 _OMITTED = object()
@@ -52,14 +59,13 @@ class _Frame(NamedTuple):
     scope: ChainMap[str, Any]
     opsets: dict[str, int]
     attributes: dict[str, Any]
-    callers: tuple[tuple[str, str, str], ...] = ()
+    callers: tuple[Key, ...] = ()
     prefix: str = ""
     depth: int = 0
 
     def nested(self, names: dict[str, Any]) -> _Frame:
         if self.depth >= MAX_DEPTH:
-            cause = f"functions and subgraphs are nested more than {MAX_DEPTH} deep"
-            raise refusal(cause, "inline some of them when you export the model")
+            raise too_deep()
         return self._replace(scope=self.scope.new_child(names), depth=self.depth + 1)
 
     def locate(self, node: Node) -> Location:
@@ -76,7 +82,9 @@ def import_model(model: Model, weights: Weights, sizes: InputSizes) -> Module:
             f"export it with opset {NEWEST_OPSET} or lower, or upgrade tflconv",
         )
     graph, bar = model.graph, Progress("reading", len(model.graph.nodes))
-    importer = Importer(weights, model.definitions(), bar)
+    definitions = model.definitions()
+    _survey(graph, definitions, weights)
+    importer = Importer(weights, definitions, bar)
     inputs = [value for value in graph.inputs if value.name not in graph.initializers]
     sizes.check_names({value.name: value.shape for value in inputs})
     params = {value.name: importer.param(value, sizes) for value in inputs}
@@ -99,10 +107,25 @@ def import_model(model: Model, weights: Weights, sizes: InputSizes) -> Module:
     return Module({DEFAULT_SIGNATURE: Signature(function, tuple(v.name for v in graph.outputs))})
 
 
+def _survey(graph: Graph, definitions: dict[Key, Definition], weights: Weights) -> None:
+    """Look over all of the file, dead parts too, before anything is built."""
+
+    def calls(key: Key | None) -> Iterator[Key | None]:
+        for part in parts_of(definitions[key] if key else graph):
+            if isinstance(part, Node):
+                yield part.key if part.key in definitions else None
+
+    bodies: list[Graph | Definition] = [graph, *definitions.values()]
+    for body in bodies:
+        for part in parts_of(body):
+            if isinstance(part, Tensor):
+                weights.register(part)
+    if definitions:
+        check_expansion([None], calls)
+
+
 class Importer:
-    def __init__(
-        self, weights: Weights, functions: dict[tuple[str, str, str], Definition], bar: Progress
-    ) -> None:
+    def __init__(self, weights: Weights, functions: dict[Key, Definition], bar: Progress) -> None:
         self._weights, self._functions, self._bar = weights, functions, bar
         self._varying: dict[object, Varying] = defaultdict(set)
         self._expansion = 0
@@ -169,8 +192,7 @@ class Importer:
         """Define the node's outputs. Returns conditions without which the source fails."""
         self._expansion += frame.depth > 1
         if self._expansion > MAX_EXPANSION:
-            cause = f"functions and subgraphs expand to more than {MAX_EXPANSION:,} nodes"
-            raise refusal(cause, "convert without --unroll, or split the model")
+            raise too_many_nodes()
         location, conditions = frame.locate(node), []
         try:
             with located(location):
@@ -189,9 +211,9 @@ class Importer:
         return conditions
 
     def _lower(self, node: Node, frame: _Frame, declarations: Declarations) -> list[Any]:
-        opset, key = frame.opsets.get(node.domain, 1), (node.domain, node.op, node.overload)
+        opset = frame.opsets.get(node.domain, 1)
         lowering = find_lowering(node.domain, node.op, opset)
-        definition = None if lowering else self._functions.get(key)
+        definition = None if lowering else self._functions.get(node.key)
         try:
             inputs = _trimmed([self._value(name, frame) if name else None for name in node.inputs])
         except Failed:
@@ -228,8 +250,7 @@ class Importer:
         attributes: dict[str, Any],
         caller: _Frame,
     ) -> list[Any]:
-        key = (node.domain, node.op, node.overload)
-        if key in caller.callers:
+        if node.key in caller.callers:
             raise Unsupported("this function calls itself", "write the recursion as a Loop")
         if len(inputs) > len(definition.inputs) or len(node.outputs) > len(definition.outputs):
             raise Invalid("it has more inputs or outputs than its function")
@@ -238,7 +259,7 @@ class Importer:
             scope=ChainMap(),
             opsets=caller.opsets | definition.opsets,
             attributes=attributes,
-            callers=(*caller.callers, key),
+            callers=(*caller.callers, node.key),
             prefix=f"{caller.locate(node).name}/",
         )
         used = [index for index, name in enumerate(node.outputs) if name]

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tflconv.ir.limits import MAX_DEPTH, too_deep
 from tflconv.onnx.wire import Message, WireError
+
+#: A function's domain, name and overload.
+Key = tuple[str, str, str]
 
 
 class Tensor(NamedTuple):
@@ -39,6 +44,10 @@ class Node(NamedTuple):
     outputs: list[str]
     attributes: dict[str, Any]
 
+    @property
+    def key(self) -> Key:
+        return self.domain, self.op, self.overload
+
 
 class Graph(NamedTuple):
     inputs: list[Declaration]
@@ -68,19 +77,42 @@ class Model(NamedTuple):
     opsets: dict[str, int]
     message: Message
 
-    def definitions(self) -> dict[tuple[str, str, str], Definition]:
-        """The model's own functions, by domain, name and overload."""
+    def definitions(self) -> dict[Key, Definition]:
+        """The model's own functions."""
         return {
             (_domain(entry.text(10)), entry.text(1), entry.text(13)): parse_definition(entry)
             for entry in self.message.messages(25)
         }
 
 
+def parts_of(body: Graph | Definition) -> Iterator[Node | Tensor]:
+    """Every node and tensor, at any depth."""
+    queue: list[Any] = [body]
+    for part in queue:
+        if isinstance(part, Graph):
+            queue += (*part.nodes, *part.initializers.values())
+        elif isinstance(part, Definition):
+            queue += (*part.nodes, *part.defaults.values())
+        elif isinstance(part, Node):
+            queue += part.attributes.values()
+            yield part
+        elif isinstance(part, Tensor):
+            yield part
+        elif type(part) is tuple and part and isinstance(part[0], Graph | Tensor):
+            queue += part
+
+
 def parse_model(data: memoryview) -> Model:
     message = Message(data)
     if 7 not in message:
         raise WireError("it has no graph")
-    return Model(parse_graph(message.message(7)), parse_opsets(message, 8), message)
+    # The opsets follow the graph. Without them, each op would have its oldest meaning.
+    if message.integer(1) >= 3 and 8 not in message:
+        raise WireError("it names no opset, so it may be truncated")
+    graph = parse_graph(message.message(7))
+    if not graph.outputs:
+        raise WireError("its graph has no outputs")
+    return Model(graph, parse_opsets(message, 8), message)
 
 
 def parse_opsets(message: Message, field: int) -> dict[str, int]:
@@ -92,6 +124,8 @@ def _domain(name: str) -> str:
 
 
 def parse_graph(message: Message) -> Graph:
+    if message.depth > 3 * MAX_DEPTH:  # a node, an attribute and a graph for each level
+        raise too_deep()
     tensors = [*map(_tensor, message.messages(5)), *map(_sparse_tensor, message.messages(15))]
     return Graph(
         inputs=[_declaration(value) for value in message.messages(11)],

@@ -88,12 +88,14 @@ def lowers(
 
 def find_lowering(domain: str, op: str, opset: int) -> Lowering | None:
     """Families are imported only until one has the op, as all take longer than a small model."""
+    has_more = True
     while True:
         for each in LOWERINGS.get((domain, op), ()):
             if each.since <= opset <= each.until:
                 return each
-        if not load_another():
+        if not has_more:
             return None
+        has_more = load_another()  # look again even if not: another thread may have loaded it
 
 
 def all_lowerings() -> dict[tuple[str, str], list[Lowering]]:

@@ -1,14 +1,19 @@
 """ONNX's element types, and tensors as views of the model's file or of its external data."""
 
 import math
+import re
+import stat
+from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
 from tflconv.files import map_file
+from tflconv.foreign import placeholder
 from tflconv.ir import types
 from tflconv.ir.constants import evaluate
-from tflconv.ir.diagnostics import Invalid, Unsupported
+from tflconv.ir.diagnostics import Invalid, Unsupported, refusal
+from tflconv.ir.limits import check_shape, check_table
 from tflconv.ir.narrow import packed_constant
 from tflconv.ir.node import Const
 from tflconv.ir.types import Array, DType, Type
@@ -63,7 +68,16 @@ class Weights:
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
-        self.files: dict[Path, memoryview] = {}
+        #: Every file that the model names, and its contents once they are needed.
+        self.files: dict[Path, memoryview | None] = {}
+
+    def register(self, tensor: Tensor) -> None:
+        """Even the file of an unused tensor is an input, and is read by the model's own runtime."""
+        whole = tensor.message
+        for part in map(whole.message, (1, 2)) if tensor.is_sparse else [whole]:
+            if 13 in part and self._folder:
+                location = _entries(part).get("location", "")
+                self.files.setdefault(_inside(self._folder, location))
 
     def constant(self, tensor: Tensor) -> Const:
         return self._sparse(tensor) if tensor.is_sparse else self._dense(tensor.message)
@@ -72,6 +86,7 @@ class Weights:
         dtype, shape = element_type(message.integer(2)), message.integers(1)
         if min(shape, default=0) < 0:
             raise Invalid(f"the tensor '{message.text(8)}' has the shape {shape}")
+        check_shape(tuple(shape), is_stored=True)
         is_external = message.integer(14) == 1
         is_raw = is_external or 9 in message
         stored, count = dtype.numpy, math.prod(shape)
@@ -98,7 +113,9 @@ class Weights:
     def _sparse(self, tensor: Tensor) -> Const:
         message = tensor.message
         values, indices = self._dense(message.message(1)), self._dense(message.message(2))
-        dense = np.zeros(message.integers(3), values.dtype.numpy)
+        check_shape(shape := tuple(message.integers(3)))
+        check_table(math.prod(shape))
+        dense = np.zeros(shape, values.dtype.numpy)
         try:
             if indices.rank == 1:
                 dense.reshape(-1)[evaluate(indices)] = evaluate(values)
@@ -109,40 +126,53 @@ class Weights:
         return Const(dense, values.dtype)
 
     def _external(self, message: Message, size: int) -> memoryview:
-        entries = {entry.text(1): entry.text(2) for entry in message.messages(13)}
+        entries = _entries(message)
         location, offset = entries.get("location", ""), entries.get("offset") or "0"
-        if not offset.isdecimal():
+        if not re.fullmatch("[0-9]{1,20}", offset):
             raise Invalid(f"the tensor '{message.text(8)}' has the offset '{offset}'")
-        data = self._file(location)[int(offset) : int(offset) + size]
-        if len(data) < size:
-            raise Unsupported(
-                f"the external data file '{location}' is too short", "download or copy it again"
+        if entries.get("length", "").lstrip("0") not in ("", str(size)):
+            length = entries["length"]
+            raise Invalid(f"the tensor '{message.text(8)}' has {length} bytes, not {size}")
+        data, end = self._contents(location), int(offset) + size
+        if len(data) < end:
+            raise refusal(
+                f"the external data file '{location}' is too short: "
+                f"it has {len(data):,} bytes of at least {end:,}",
+                "download or copy it again",
             )
+        return data[int(offset) : end]
+
+    def _contents(self, location: str) -> memoryview:
+        """A fault here is the whole model's, not that of each node with weights."""
+        if self._folder is None:
+            cause = f"the model's weights are in the external file '{location}'"
+            raise refusal(cause, "pass the model's path instead of its contents")
+        path, subject = _inside(self._folder, location), f"the external data file '{location}'"
+        if (data := self.files.get(path)) is None:
+            try:
+                if not stat.S_ISREG(path.stat().st_mode):  # a pipe or a device has no end
+                    raise OSError(0, "it is not a regular file")
+                data = self.files[path] = map_file(path)
+            except OSError as error:
+                cause = f"{subject} cannot be read: {error.strerror}"
+                raise refusal(cause, "put that file beside the model") from None
+            if kind := placeholder(data):
+                raise refusal(f"{subject} is {kind[0]}", kind[1])
         return data
 
-    def _file(self, location: str) -> memoryview:
-        if self._folder is None:
-            raise Unsupported(
-                f"its weights are in the external file '{location}'",
-                "pass the model's path instead of its contents",
-            )
-        # Only the spelling is checked: a download cache links each file to somewhere else.
-        relative = PureWindowsPath(location)
-        if relative.anchor or ".." in relative.parts or "\0" in location:
-            raise Unsupported(
-                f"its external data '{location}' lies outside the model's folder",
-                "save the model again, with its data beside it",
-            )
-        path = self._folder.joinpath(*relative.parts)
-        if path not in self.files:
-            try:
-                self.files[path] = map_file(path)
-            except OSError as error:
-                raise Unsupported(
-                    f"its external data '{location}' cannot be read: {error.strerror}",
-                    "put that file beside the model",
-                ) from None
-        return self.files[path]
+
+def _entries(tensor: Message) -> dict[str, str]:
+    return {entry.text(1): entry.text(2) for entry in tensor.messages(13)}
+
+
+@lru_cache(16)
+def _inside(folder: Path, location: str) -> Path:
+    """Only the spelling is checked: a download cache links each file to somewhere else."""
+    relative = PureWindowsPath(location)
+    if relative.anchor or ".." in relative.parts or "\0" in location:
+        cause = f"the external data '{location}' lies outside the model's folder"
+        raise refusal(cause, "save the model again, with its data beside it")
+    return folder.joinpath(*relative.parts)
 
 
 def _typed_field(message: Message, stored: np.dtype[np.generic]) -> Array:

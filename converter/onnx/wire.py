@@ -19,7 +19,7 @@ def _varint(data: memoryview, position: int) -> tuple[int, int]:
         value |= (byte & 0x7F) << shift
         if byte < 0x80:
             return value, position
-    raise WireError("a number has no end")
+    raise WireError("it is corrupted: a number has no end")
 
 
 def _signed(value: int) -> int:
@@ -28,16 +28,16 @@ def _signed(value: int) -> int:
 
 def _text(value: int | memoryview) -> str:
     if isinstance(value, int):
-        raise WireError("a field has the wrong type")
+        raise WireError("it is corrupted: a field has the wrong type")
     return str(value, "utf-8", "replace")
 
 
 class Message:
     """The fields of one message by number. Nested messages are parsed when they are asked for."""
 
-    __slots__ = ("_fields",)
+    __slots__ = ("_fields", "depth")
 
-    def __init__(self, data: memoryview) -> None:
+    def __init__(self, data: memoryview, depth: int = 0) -> None:
         fields: dict[int, list[int | memoryview]] = {}
         position, end = 0, len(data)
         value: int | memoryview
@@ -57,7 +57,7 @@ class Message:
                 elif kind in (_FIXED32, _FIXED64):
                     length = 4 if kind == _FIXED32 else 8
                 else:
-                    raise WireError("a field has an unknown encoding")
+                    raise WireError("it is corrupted: a field has an unknown encoding")
                 if kind != _VARINT:
                     value = data[position : position + length]
                     position += length
@@ -65,15 +65,17 @@ class Message:
         except IndexError:
             position = end + 1
         if position > end:
-            raise WireError("it ends in the middle of a field")
-        self._fields = fields
+            short = f"it is truncated: it has {end:,} bytes of at least {position:,}"
+            is_cut = not depth and 1 in fields
+            raise WireError(short if is_cut else "it is corrupted: a field overruns its message")
+        self._fields, self.depth = fields, depth
 
     def __contains__(self, number: int) -> bool:
         return number in self._fields
 
     def views(self, number: int) -> list[memoryview]:
         if int in map(type, values := self._fields.get(number, [])):
-            raise WireError("a field has the wrong type")
+            raise WireError("it is corrupted: a field has the wrong type")
         return values  # type: ignore[return-value]
 
     def texts(self, number: int) -> list[str]:
@@ -83,10 +85,11 @@ class Message:
         return _text(self._fields[number][-1]) if number in self._fields else ""
 
     def messages(self, number: int) -> "list[Message]":
-        return [Message(view) for view in self.views(number)]
+        return [Message(view, self.depth + 1) for view in self.views(number)]
 
     def message(self, number: int) -> "Message":
-        return Message(self.views(number)[-1] if number in self._fields else memoryview(b""))
+        data = self.views(number)[-1] if number in self._fields else memoryview(b"")
+        return Message(data, self.depth + 1)
 
     def integers(self, number: int) -> list[int]:
         numbers: list[int] = []
@@ -108,7 +111,7 @@ class Message:
         views = self.views(number)
         data = views[0] if len(views) == 1 else b"".join(views)
         if len(data) % np.dtype(dtype).itemsize:
-            raise WireError("a list of numbers ends in the middle of one")
+            raise WireError("it is corrupted: a list of numbers ends in the middle of one")
         return np.frombuffer(data, dtype)
 
 
@@ -118,7 +121,7 @@ def _unpack(packed: memoryview) -> Array:
     if not data.size:
         return np.zeros(0, np.int64)
     if data[-1] >= 0x80:
-        raise WireError("a list of numbers ends in the middle of one")
+        raise WireError("it is corrupted: a list of numbers ends in the middle of one")
     ends = np.flatnonzero(data < 0x80)
     starts = np.concatenate([[0], ends[:-1] + 1])
     numbers = np.zeros(len(ends), np.uint64)

@@ -9,7 +9,16 @@ from typing import Any
 
 from tflconv.ir.build import reshape
 from tflconv.ir.constants import evaluate, fold
-from tflconv.ir.diagnostics import MISFITS, as_unsupported, Invalid, Location, Problem, Unsupported, located, refusal
+from tflconv.ir.diagnostics import (
+    MISFITS,
+    Invalid,
+    Location,
+    Problem,
+    Unsupported,
+    as_unsupported,
+    located,
+)
+from tflconv.ir.limits import MAX_DEPTH, MAX_EXPANSION, too_deep, too_many_nodes
 from tflconv.ir.node import Value
 from tflconv.stablehlo import ops
 from tflconv.stablehlo.ops.quantized import lower_quantized
@@ -30,10 +39,6 @@ from tflconv.stablehlo.values import Complex, Item, Quantized, leaves, map_leave
 
 #: Importing these fills the registry.
 LOWERING_MODULES = ops
-
-#: How deep calls and regions may nest, and how many ops may be lowered more than once.
-MAX_DEPTH = 64
-MAX_EXPANSION = 1_000_000
 
 Scope = ChainMap[str, Item | None]
 
@@ -65,8 +70,7 @@ class Importer:
         if not block.ops or not block.ops[-1].name.endswith(".return"):
             raise Invalid("a body does not end with a return")
         if self._depth >= MAX_DEPTH:
-            cause = f"calls and regions are nested more than {MAX_DEPTH} deep, or without end"
-            raise refusal(cause, "write recursion as a loop")
+            raise too_deep()
         scope = outer.new_child(
             {a.name: x for a, x in zip(block.arguments, arguments, strict=True)}
         )
@@ -82,7 +86,7 @@ class Importer:
         self._repeats += op.offset in self._seen
         self._seen.add(op.offset)
         if self._repeats > MAX_EXPANSION:
-            raise refusal(f"calls expand to more than {MAX_EXPANSION:,} ops", "split the model")
+            raise too_many_nodes()
         location = Location(self._locator.name(op), op.name)
         try:
             with located(location):

@@ -1,36 +1,50 @@
 """From StableHLO text to a module, with a signature for each public function."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from tflconv.ir.constants import const
 from tflconv.ir.diagnostics import ConversionError, Location, Unsupported, located, refusal
 from tflconv.ir.function import DEFAULT_SIGNATURE, Function, Module, Signature
 from tflconv.ir.inputs import DeclaredShape, InputSizes
+from tflconv.ir.limits import check_expansion
 from tflconv.ir.node import Param, Value
 from tflconv.ir.types import Type, i32
 from tflconv.stablehlo import interface
 from tflconv.stablehlo.importer import Blocked, Importer
 from tflconv.stablehlo.parser import parse
 from tflconv.stablehlo.places import Locator
-from tflconv.stablehlo.syntax import Block, Func, MlirType, Program, TensorType, Uniform
+from tflconv.stablehlo.syntax import Block, Func, MlirType, Op, Program, TensorType, Uniform
 from tflconv.stablehlo.tensors import element_type, is_complex
 from tflconv.stablehlo.values import Complex, Item, Quantized, leaves
 
 
-def _called_computations(block: Block) -> Iterator[str]:
-    for op in block.ops:
-        if isinstance(names := op.attributes.get("called_computations"), tuple):
-            yield from map(str, names)
+def _ops(block: Block | None) -> Iterator[Op]:
+    for op in block.ops if block else ():
+        yield op
         for region in op.regions:
-            yield from _called_computations(region)
+            yield from _ops(region)
+
+
+def _called_computations(op: Op) -> list[str]:
+    names = op.attributes.get("called_computations")
+    return [*map(str, names)] if isinstance(names, tuple) else []
+
+
+def _calls(program: Program, function: str) -> Iterator[str | None]:
+    for op in _ops(program.functions[function].body):
+        named = [op.attributes.get("callee"), op.attributes.get("decomposition")]
+        names = [n for n in (*named, *_called_computations(op)) if isinstance(n, str)]
+        yield from (name for name in names if name in program.functions)
+        yield None
 
 
 def load_stablehlo(text: memoryview, sizes: InputSizes) -> Module:
     program = parse(text)
     locator = Locator(text, program.places)
     # JAX leaves the bodies of custom calls public.
-    blocks = [f.body for f in program.functions.values() if f.body]
-    bodies = {name for block in blocks for name in _called_computations(block)}
+    ops = (op for function in program.functions.values() for op in _ops(function.body))
+    bodies = {name for op in ops for name in _called_computations(op)}
     entries = [
         _Entry(program, f, locator)
         for f in program.functions.values()
@@ -38,6 +52,7 @@ def load_stablehlo(text: memoryview, sizes: InputSizes) -> Module:
     ]
     if not entries:
         raise refusal("the module has no public function", "export a function, such as @main")
+    check_expansion((entry.function.name for entry in entries), partial(_calls, program))
     known: dict[str, list[str]] = {}
     for entry in entries:
         for name, dims in entry.known_names():

@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+from tflconv.foreign import reject_foreign
 from tflconv.ir.diagnostics import ConversionError, refusal
+from tflconv.ir.limits import MAX_RANK
 from tflconv.legalize.imported import subgraph_fields
 from tflconv.schema.archive import read_archive
 from tflconv.schema.fields import Table, enum_names, enum_values
 from tflconv.schema.reader import Data, FormatError, is_tflite, read_model
-
-#: LiteRT's kernels stop at 8.
-MAX_RANK = 32
 
 
 def read_tables(data: Data) -> Table:
@@ -21,9 +20,8 @@ def read_tables(data: Data) -> Table:
     are -1 where open.
     """
     if not is_tflite(data):
-        raise refusal(
-            "it is not a TFLite file" if len(data) else "it is empty", "give a .tflite file"
-        )
+        reject_foreign(memoryview(data))
+        raise refusal("it is not a TFLite file", "give a .tflite file")
     try:
         model = read_model(data)
         _complete(model)

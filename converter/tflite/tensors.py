@@ -9,6 +9,7 @@ import numpy as np
 from tflconv.ir.constants import decoded
 from tflconv.ir.diagnostics import Invalid, Unsupported
 from tflconv.ir.dims import Atom, Dim, Symbol
+from tflconv.ir.limits import MAX_ELEMENTS
 from tflconv.ir.narrow import packed_constant
 from tflconv.ir.node import Const, Value
 from tflconv.ir.types import (
@@ -44,7 +45,6 @@ _OPAQUE = {
 DTYPES = _NUMBERS | _OPAQUE
 #: How many times over the constants may use the file's bytes, in different shapes or stretches.
 _MAX_REUSE = 64
-_MAX_ELEMENTS = 2**56
 
 
 def too_new(what: str) -> Unsupported:
@@ -86,7 +86,7 @@ class Tensors:
 
     def type_of(self, tensor: Table, neighbours: list[Table]) -> Type:
         dtype = _dtype(tensor)
-        if math.prod(max(size, 1) for size in tensor["shape"]) > _MAX_ELEMENTS:
+        if math.prod(max(size, 1) for size in tensor["shape"]) > MAX_ELEMENTS:
             raise Invalid(f"the tensor '{tensor['name']}' has the shape {tensor['shape']}")
         sizes = zip(tensor["sizes"], tensor["shape"], strict=True)
         shape = tuple(self._open(stored) if size < 0 else size for size, stored in sizes)

@@ -46,7 +46,7 @@ OP_TYPES = sorted({schema.name for schema in onnx.defs.get_all_schemas()})
 
 
 def damaged_onnx(data, chance):
-    """One field is dropped, repeated or given another value."""
+    """A field is dropped, repeated or changed; at times in all places, so that sizes agree."""
     try:
         model = onnx.ModelProto.FromString(data)
         message, field = chance.choice([*_fields(model)])
@@ -64,7 +64,13 @@ def damaged_onnx(data, chance):
         elif field.message_type:
             return damaged_onnx(data, chance)
         else:
-            setattr(message, field.name, _other_value(value, field, model, chance))
+            new, everywhere = _other_value(value, field, model, chance), chance.random() < 0.4
+            twins = [m for m, f in _fields(model) if f is field and getattr(m, f.name) == value]
+            for each in twins if everywhere else [message]:
+                if field.name == "dim_value" and new < 0:
+                    each.dim_param = "n"
+                else:
+                    setattr(each, field.name, new)
         return model.SerializeToString()
     except (DecodeError, IndexError, ValueError):
         return damaged_bytes(data, chance)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tflconv.ir.diagnostics import Invalid
-from tflconv.ir.dims import Dim, Dims, differ, product, static
+from tflconv.ir.dims import MAX_SIZE, Dim, Dims, differ, product, static
 from tflconv.ir.node import Axes, Axis, Value, Values, normal_axes
 from tflconv.ir.ops.axiswise import AxisWise, resized, with_sizes
 from tflconv.ir.types import Array, Type
@@ -102,6 +102,10 @@ class Slice(AxisWise):
     sizes: Dims
     steps: tuple[int, ...]
     moves_only = True
+
+    def normalize(self) -> None:
+        # A step past the end of any axis is never taken, and may not fit the kernel's 32 bits.
+        self.steps = tuple(step if step < MAX_SIZE else 1 for step in self.steps)
 
     def infer(self) -> Type:
         return with_sizes(self.x, self.axes, _require_sizes(self.sizes))
