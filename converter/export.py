@@ -35,12 +35,11 @@ def export_model(module: Module, example: Mapping[Atom, int]) -> Table:
     """`example` gives open sizes the values that they have until the app resizes its inputs."""
     original = module.original or Original({}, {}, ())
     model = _Model(dict(example), original.sizes)
-    # An interpreter's plain interface is the first subgraph, so entry points come first.
-    entries = {key: _Subgraph(model, key) for key in module.signatures}
-    signatures = {}
-    for key, signature in module.signatures.items():
-        entries[key].fill(signature.function, signature.function.results, signature.output_names)
-        signatures[key] = _signature(key, signature, entries[key], original.interfaces.get(key))
+    entries = _fill(model, module)
+    signatures = {
+        key: _signature(key, signature, entries[key], original.interfaces.get(key))
+        for key, signature in module.signatures.items()
+    }
     runtime = max(model.runtime, release_in(module.metadata.get(RUNTIME_METADATA, b"")))
     release = ".".join(map(str, runtime)).encode().ljust(16, b"\0")
     metadata = [
@@ -61,6 +60,21 @@ def export_model(module: Module, example: Mapping[Atom, int]) -> Table:
         ],
         "associated_files": module.associated_files,
     }
+
+
+def written_ops(module: Module) -> list[list[Value]]:
+    """The op behind each operator of the file, by subgraph."""
+    model = _Model({}, {})
+    _fill(model, module)
+    return model.ops
+
+
+def _fill(model: "_Model", module: Module) -> dict[str, "_Subgraph"]:
+    # An interpreter's plain interface is the first subgraph, so entry points come first.
+    entries = {key: _Subgraph(model, key) for key in module.signatures}
+    for key, signature in module.signatures.items():
+        entries[key].fill(signature.function, signature.function.results, signature.output_names)
+    return entries
 
 
 def _signature(
@@ -91,6 +105,7 @@ class _Model:
 
     def __init__(self, example: dict[Atom, int], stored: Mapping[Atom, int]) -> None:
         self.subgraphs: list[Table] = []
+        self.ops: list[list[Value]] = []
         self.buffers = [Blob.of(b"")]
         self.codes: dict[tuple[str, int, str | None], int] = {}
         self.initializer: int | None = None
@@ -128,6 +143,7 @@ class _Subgraph:
         self.index = len(model.subgraphs)
         self.table: Table = {"name": name, "tensors": [], "operators": []}
         model.subgraphs.append(self.table)
+        model.ops.append([])
         self._tensors: dict[Value, list[int]] = {}
         self._names: set[str] = set()
 
@@ -226,6 +242,8 @@ class _Subgraph:
                 self._operator(
                     "WHILE", first_version("WHILE"), [*initial, *captures], carried, regions
                 )
+        if len(ops := self._model.ops[self.index]) < len(self.table["operators"]):
+            ops.append(node)
 
     def _imported(self, op: Imported, outputs: list[int]) -> None:
         record, options, tensors = op.record, dict(op.options), self.table["tensors"]

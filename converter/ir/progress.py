@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sized
 from contextlib import suppress
 from contextvars import ContextVar
 from time import monotonic
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 _T = TypeVar("_T")
 
@@ -28,6 +28,8 @@ class Progress:
         self._root: Progress = _outer.get() or self
         self._is_watched = _is_watched()
         self._due, self._width = monotonic() + _DELAY, 0
+        #: In a notebook, the handle of the output that shows the bar.
+        self._output: Any = None
 
     def __enter__(self) -> Self:
         self._token = _outer.set(self._root)
@@ -47,9 +49,17 @@ class Progress:
             self._root._draw(f"{self._label:12} [{bar}] {share:4.0%}"[: _columns() - 1])
 
     def _draw(self, line: str) -> None:
-        with suppress(OSError):  # a closed terminal should not end the work
-            sys.stderr.write(f"\r{line.ljust(self._width)}\r")
-            sys.stderr.flush()
+        if _is_notebook():  # where text on stderr looks like an error, and stays
+            shown = {"text/plain": line} if line else {}
+            if self._output:
+                self._output.update(shown, raw=True)
+            else:
+                display = sys.modules["IPython.display"].display
+                self._output = display(shown, raw=True, display_id=True)
+        else:
+            with suppress(OSError):  # a closed terminal should not end the work
+                sys.stderr.write(f"\r{line.ljust(self._width)}\r")
+                sys.stderr.flush()
         self._width = len(line)
 
 
@@ -65,10 +75,13 @@ def progress(items: Iterable[_T], label: str, total: int = 0) -> Iterator[_T]:
             bar._draw("")
 
 
+def _is_notebook() -> bool:
+    return type(sys.stderr).__module__.startswith("ipykernel") and "IPython.display" in sys.modules
+
+
 def _is_watched() -> bool:
-    is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
     try:
-        return is_notebook or sys.stderr.isatty()
+        return _is_notebook() or sys.stderr.isatty()
     except (AttributeError, ValueError):  # there is no stream, or it is closed
         return False
 

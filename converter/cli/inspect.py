@@ -1,0 +1,35 @@
+"""`tflconv inspect`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tflconv.cli.common import JsonFlag, option, reporting
+
+
+def inspect_command(
+    file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="A .tflite file.")],
+    target: Annotated[
+        str | None, option("--target", "NAME", "Say which ops this target leaves, and why.")
+    ] = None,
+    report: Annotated[
+        Path | None, option("--report", "FILE.html", "Write a page with charts and every op.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show what is in FILE: signatures, ops, and where its bytes and arithmetic go."""
+    with reporting(file, as_json):
+        from tflconv.legalize.target import load_target
+        from tflconv.model import protect_inputs
+        from tflconv.tools.inspection import inspect_file
+        from tflconv.tools.overview import format_inspection
+
+        facts = inspect_file(file, None if target is None else load_target(target))
+        if report:
+            from tflconv.tools.report import write_inspection
+
+            protect_inputs(report, [file, Path(target or file)])
+            write_inspection(report, facts)
+        print(json.dumps(facts) if as_json else format_inspection(facts))

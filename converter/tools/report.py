@@ -1,0 +1,175 @@
+"""One offline page about a file. All that a model names goes through `_text`."""
+
+import os
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from hashlib import sha256
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tflconv.export import written_ops
+from tflconv.ir.diagnostics import Location, printable
+from tflconv.ir.function import Module
+from tflconv.texts import saving
+from tflconv.tools.inspection import Facts
+from tflconv.tools.overview import (
+    file_rows,
+    format_count,
+    format_tensor,
+    layer_name,
+    overview_rows,
+)
+from tflconv.tools.summary import Summary, format_bytes, format_type, summary_rows
+
+if TYPE_CHECKING:
+    from tflconv.tools.compare import CheckReport
+
+#: The rows on a page of the table; the script has the same number.
+_PAGE = 50
+
+
+def _text(value: object) -> str:
+    return escape(printable(str(value)))
+
+
+def notebook_html(summary: Summary) -> str:
+    """It takes its colours and font from the notebook."""
+    cell = 'style="text-align:left;vertical-align:top"'
+    rows = (f"<tr><th {cell}>{k}</th><td {cell}>{_text(v)}</td></tr>" for k, v in _rows(summary))
+    # Those classes keep a notebook from reading the dollars in a name as mathematics.
+    return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>'
+
+
+def _rows(summary: Summary) -> list[tuple[str, str]]:
+    return [*summary_rows(summary), *(("warning", text) for text in summary["warnings"])]
+
+
+def write_inspection(path: Path, facts: Facts) -> None:
+    _write(path, Path(facts["file"]).name, facts, overview_rows(facts), "")
+
+
+def write_conversion(
+    path: str | os.PathLike[str],
+    title: str,
+    facts: Facts,
+    summary: Summary,
+    lowered: Module,
+    check: "CheckReport | str",
+    errors: Sequence[Mapping[str, Any]],
+) -> None:
+    """`check` may be the reason why there is none. `errors` are as `Model.layer_errors` gives."""
+    ops, entries = written_ops(lowered), {s["subgraph"]: k for k, s in facts["signatures"].items()}
+    measured = {(row["signature"], row["node"], row["op"]): row for row in reversed(errors)}
+    for layer in facts["layers"]:
+        layer["source"] = source = ops[layer["subgraph"]][layer["index"]].location
+        layer["error"] = measured.pop(
+            (entries.get(layer["subgraph"]), source.name, layer["op"]), {}
+        )
+    _write(path, title, facts, [*_rows(summary), *file_rows(facts)], _check(check))
+
+
+def _write(
+    path: str | os.PathLike[str],
+    title: str,
+    facts: Facts,
+    rows: Iterable[tuple[str, str]],
+    check: str,
+) -> None:
+    page, style, script = (
+        Path(__file__).with_name("page").joinpath(f"report.{kind}").read_text(encoding="utf-8")
+        for kind in ("html", "css", "js")
+    )
+    macs = max(signature["macs"] for signature in facts["signatures"].values())
+    tiles = {
+        "size": format_bytes(facts["bytes"]),
+        "ops": f"{len(facts['layers']):,}",
+        "multiply-accumulates": format_count(macs),
+        "oldest runtime": facts["runtime"]["needed"],
+    }
+    parts = {
+        "title": _text(title),
+        "style": style,
+        "script": script,
+        "digest": b64encode(sha256(script.encode()).digest()).decode(),
+        "tiles": "".join(f"<li><b>{value}</b> {label}</li>" for label, value in tiles.items()),
+        "summary": "".join(f"<dt>{label}</dt><dd>{_text(text)}</dd>" for label, text in rows),
+        "parts": "".join(
+            f'<li>{_text(part)} <meter aria-hidden="true" value="{size / facts["bytes"]:.3f}">'
+            f"</meter> <span>{format_bytes(size)}</span></li>"
+            for part, size in facts["parts"].items()
+        ),
+        "check": check,
+        "table": "\n".join(_table(facts)),
+    }
+    with saving(path, "--report") as file:
+        file.write(re.sub(r"\{\{(\w+)\}\}", lambda found: parts[found[1]], page).encode())
+
+
+def _check(check: "CheckReport | str") -> str:
+    if isinstance(check, str):
+        verdict, details = "skipped", _text(check)
+    else:
+        lines = repr(check).split("\n")[1:]
+        verdict = "passed" if check.passed else "failed"
+        details = "\n".join(_text(line.removeprefix("  ")) for line in lines)
+    heading = f'<h2>Check <span class="badge {verdict}">{verdict}</span></h2>'
+    return f'<section id="check">{heading}<pre>{details}</pre></section>'
+
+
+def _table(facts: Facts) -> Iterator[str]:
+    """The script draws the charts from the rows' `data-` attributes."""
+    layers = facts["layers"]
+    is_traced = any("source" in layer for layer in layers)
+    has_errors = any(layer.get("error") for layer in layers)
+    columns = {"place": "#", "op": "Op", "name": "Source node" if is_traced else "Tensor"}
+    columns |= {"": "Output", "bytes": "Weights", "macs": "MACs"}
+    columns |= (
+        {"alone": "SNR alone"} if any("alone_db" in x.get("error", ()) for x in layers) else {}
+    )
+    columns |= {"total": "SNR so far"} if has_errors else {}
+    heads = (
+        f'<th scope="col" data-key="{key}">{f"<button>{label}</button>" if key else label}</th>'
+        for key, label in columns.items()
+    )
+    yield f"<thead><tr>{''.join(heads)}</tr></thead><tbody>"
+    for place, layer in enumerate(layers):
+        error = layer.get("error", {})
+        numbers = {"bytes": layer["bytes"], "macs": layer["macs"]}
+        numbers |= {"alone": error.get("alone_db"), "total": error.get("accumulated_db")}
+        prefix = f"{layer['subgraph']}:" * (len(facts["subgraphs"]) > 1)
+        cells = {
+            "place": f"{prefix}{layer['index']}",
+            "op": _text(layer["op"]) + _note(error.get("scheme")) + _note(layer["fallback"], "bad"),
+            "name": _details(layer),
+            "": "<br>".join(_text(format_type(slot)) for slot in layer["outputs"]),
+            "bytes": format_bytes(layer["bytes"]) if layer["bytes"] else "",
+            "macs": format_count(layer["macs"]) if layer["macs"] else "",
+        } | {k: "" if numbers[k] is None else f"{numbers[k]:.1f} dB" for k in ("alone", "total")}
+        data = "".join(f' data-{k}="{v}"' for k, v in numbers.items() if v is not None)
+        row = "".join(f"<td>{cells[key]}</td>" for key in columns)
+        yield f"<tr{data}{' hidden' * (place >= _PAGE)}>{row}</tr>"
+    yield "</tbody>"
+
+
+def _note(text: str | None, kind: str = "") -> str:
+    return f' <small class="{kind}">{_text(text)}</small>' if text else ""
+
+
+def _fused(location: Location) -> Iterator[Location]:
+    for each in location.fused:
+        yield each
+        yield from _fused(each)
+
+
+def _details(layer: Facts) -> str:
+    source: Location = layer.get("source", Location())
+    fused = list(_fused(source))
+    lines = [f"does {node}" for node in (source, *fused) if node.op]
+    for side, verb in (("inputs", "reads"), ("outputs", "writes")):
+        lines += [f"{verb} {slot['name']}: {format_tensor(slot)}" for slot in layer[side]]
+    kinds = " + ".join(node.op for node in (source, *fused) if node.op)
+    name = f"<span>{_text(source.name or layer_name(layer))}</span>{_note(kinds)}"
+    items = "".join(f"<li>{_text(line)}</li>" for line in lines)
+    return f"<details><summary>{name}</summary><ul>{items}</ul></details>"
