@@ -7,7 +7,7 @@ from typing import Any
 
 from tflconv.files import map_file
 from tflconv.ir.diagnostics import refusal
-from tflconv.ir.dims import symbols_in
+from tflconv.ir.dims import Atom, symbols_in
 from tflconv.legalize.costs import op_cost
 from tflconv.legalize.imported import Imported
 from tflconv.legalize.target import Target
@@ -107,7 +107,8 @@ def _layers(
             for earlier in filter(None, map(unpacked.get, inputs)):
                 size, earlier["bytes"] = size + earlier["bytes"], 0
             types = [*op.types, *(x.type for x in op.operands)]
-            sizes = {s: reader.sizes[s] for s in symbols_in(n for t in types for n in t.shape)}
+            symbols = symbols_in(n for t in types for n in t.shape)
+            sizes: dict[Atom, int] = {symbol: reader.sizes[symbol] for symbol in symbols}
             layer = {
                 "subgraph": number,
                 "index": index,
@@ -133,11 +134,15 @@ def _why_not(target: Target | None, op: Imported) -> str | None:
         return f"the operands or options of this {op.code} are malformed"
 
 
+def _vector(array: Any) -> Any:
+    return () if array is None else array
+
+
 def _slot(tensor: Table) -> Facts:
     shape = ["?" if size < 0 else size for size in tensor["sizes"]]
     slot = {"name": tensor["name"], "dtype": dtype_of(tensor).name, "shape": shape}
     grid = tensor["quantization"] or {}
-    scales, zeros = ([] if grid.get(k) is None else grid[k] for k in ("scale", "zero_point"))
+    scales, zeros = (_vector(grid.get(k)) for k in ("scale", "zero_point"))
     if len(scales) == 1 and abs(scales[0]) < float("inf"):
         slot |= {"scale": float(scales[0]), "zero_point": int(zeros[0]) if len(zeros) else 0}
     elif len(scales) > 1:

@@ -57,7 +57,7 @@ class Describer:
         if not (texts or labels or notes or self._scaling or is_stale):
             return module
 
-        model = _existing(module) | texts
+        model: Table = _existing(module) | texts
         model.setdefault("min_parser_version", "1.0.0")
         model["subgraph_metadata"] = model.get("subgraph_metadata") or [{}]
         graph = model["subgraph_metadata"][0]
@@ -98,10 +98,10 @@ class Describer:
     ) -> None:
         labels, names, kind = _labelled_outputs(outputs, labels, bool(self._labels))
         owners = [slots[name] for name in names] or [model]
-        old = set()
+        old: set[str] = set()
         for owner in owners:
             entries = owner.get("associated_files") or []
-            old |= {entry.get("name") for entry in entries if entry["type"] in LABEL_KINDS}
+            old |= {entry.get("name", "") for entry in entries if entry["type"] in LABEL_KINDS}
             owner["associated_files"] = [e for e in entries if e["type"] not in LABEL_KINDS]
         for unused in old - set(_files_named(model)):
             files.pop(unused, None)
@@ -121,7 +121,7 @@ def read_metadata(data: bytes | memoryview) -> Table:
 
 def stated_normalization(slot: Table) -> dict[str, list[float]] | None:
     for unit in slot.get("process_units") or ():
-        kind, options = unit.get("options") or ("", {})
+        kind, options = unit.get("options") or ("", Table())
         if kind == "NormalizationOptions":
             vectors = {key: options.get(key) for key in ("mean", "std")}
             return {k: [] if v is None else [*map(float, v)] for k, v in vectors.items()}

@@ -1,19 +1,18 @@
 """One offline page about a file. All that a model names goes through `_text`."""
 
-import os
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tflconv.export import written_ops
 from tflconv.ir.diagnostics import Location, printable
-from tflconv.ir.function import Module
 from tflconv.texts import saving
-from tflconv.tools.inspection import Facts
+from tflconv.tools.inspection import Facts, inspect_file
+from tflconv.tools.origin import Origin
 from tflconv.tools.overview import (
     file_rows,
     format_count,
@@ -51,27 +50,28 @@ def write_inspection(path: Path, facts: Facts) -> None:
 
 
 def write_conversion(
-    path: str | os.PathLike[str],
-    title: str,
-    facts: Facts,
-    summary: Summary,
-    lowered: Module,
-    check: "CheckReport | str",
-    errors: Sequence[Mapping[str, Any]],
+    path: Path, file: Path, origin: Origin, summary: Summary, check: "CheckReport | str"
 ) -> None:
-    """`check` may be the reason why there is none. `errors` are as `Model.layer_errors` gives."""
-    ops, entries = written_ops(lowered), {s["subgraph"]: k for k, s in facts["signatures"].items()}
-    measured = {(row["signature"], row["node"], row["op"]): row for row in reversed(errors)}
+    """`check` may be the reason why there is none."""
+    facts, ops = inspect_file(file), written_ops(origin.lowered)
+    keys = {signature["subgraph"]: key for key, signature in facts["signatures"].items()}
+    errors = {(row["signature"], row["node"], row["op"]): row for row in _errors(origin)}
     for layer in facts["layers"]:
         layer["source"] = source = ops[layer["subgraph"]][layer["index"]].location
-        layer["error"] = measured.pop(
-            (entries.get(layer["subgraph"]), source.name, layer["op"]), {}
-        )
-    _write(path, title, facts, [*_rows(summary), *file_rows(facts)], _check(check))
+        layer["error"] = errors.pop((keys.get(layer["subgraph"]), source.name, layer["op"]), {})
+    _write(path, file.name, facts, [*_rows(summary), *file_rows(facts)], _check(check))
+
+
+def _errors(origin: Origin) -> list[Facts]:
+    if origin.quantized and origin.quantized.work.samples:
+        from tflconv.tools.layer_errors import layer_errors
+
+        return layer_errors(origin.quantized.plan, origin.quantized.work)[::-1]
+    return []
 
 
 def _write(
-    path: str | os.PathLike[str],
+    path: Path,
     title: str,
     facts: Facts,
     rows: Iterable[tuple[str, str]],
