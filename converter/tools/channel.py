@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Message = dict[str, Any]
+#: The targets whose files are checked in TensorFlow Lite Micro.
+ON_MICRO = ("micro", "ethos-u55")
 
 
 def send(pipe: IO[bytes], message: Message, arrays: Sequence[NDArray[Any]] = ()) -> None:

@@ -1,25 +1,28 @@
-"""Run a file in LiteRT beside its source."""
+"""Judge a file by running it beside its source."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from tflconv.files import map_file
 from tflconv.ir.diagnostics import OptionError
-from tflconv.ir.dims import static
-from tflconv.ir.function import DEFAULT_SIGNATURE, Signature
-from tflconv.ir.ops.quantized import Snap, Weights
-from tflconv.ir.types import Array
+from tflconv.ir.function import State
 from tflconv.sources import Source
-from tflconv.tools.compare import CheckReport, Run, compare, compare_noise
-from tflconv.tools.feeds import bind_inputs, load_feeds, seeded_feeds, trial_count
+from tflconv.tflite.tables import read_tables
+from tflconv.tools.compare import CheckReport, Divergence, Run, compare, compare_noise, slack_of
+from tflconv.tools.feeds import bind_inputs, load_feeds, trial_count
 from tflconv.tools.origin import Origin
+from tflconv.tools.pairing import Pairing, Port, Subject
+from tflconv.tools.precision import file_schemes, is_rounded
 from tflconv.tools.runtime import Feeds, RunError, Runtime, require
+from tflconv.tools.side_by_side import Observation, SideBySide
 from tflconv.tools.summary import Summary
-from tflconv.tools.trial import to_real, to_stored
+
+Inputs = Mapping[str, Any] | str | os.PathLike[str] | None
 
 
 def require_runtimes(sources: Iterable[Source]) -> None:
@@ -27,29 +30,60 @@ def require_runtimes(sources: Iterable[Source]) -> None:
     require("ai_edge_litert", *dict.fromkeys(references))
 
 
-def check_file(
-    path: Path,
-    origin: Origin,
-    summary: Summary,
-    inputs: Mapping[str, Any] | str | os.PathLike[str] | None,
-) -> CheckReport:
+def check_file(path: Path, origin: Origin, summary: Summary, inputs: Inputs) -> CheckReport:
     """`inputs` are laid out as the file takes them. Each signature that they fit runs on them."""
     require_runtimes(entry.source for entry in origin.entries.values())
-    given: dict[str, Feeds] = {}
+    pairings, given = [_pairing(origin, key) for key in origin.entries], {}
     if inputs is not None:
         arrays = inputs if isinstance(inputs, Mapping) else load_feeds(Path(inputs))
         given = _bound({key: summary["signatures"][key] for key in origin.entries}, arrays)
-    checker = _Checker(path, origin, _target_of(summary))
-    try:
-        return CheckReport([r for key in origin.entries for r in checker.runs(key, given.get(key))])
-    finally:
-        checker.close()
+    with SideBySide(_subject(path, origin, summary)) as both:
+        return CheckReport(*judge(both, pairings, given))
 
 
-def _target_of(summary: Summary) -> str | None:
-    """What `worker.file_runner` chooses the runtime by."""
+def node_errors(path: Path, origin: Origin, summary: Summary) -> dict[str, float]:
+    """By source node of the first signature, the dB that its result keeps on seeded inputs."""
+    from tflconv.tools import divergence
+
+    pairing = _pairing(origin, next(iter(origin.entries)))
+    if pairing.entry.source.is_tflite:
+        return {}
+    with SideBySide(_subject(path, origin, summary)) as both:
+        seen = next(_observations(both, pairing, None))
+    return divergence.node_errors(both.subject, pairing, seen)
+
+
+def _subject(path: Path, origin: Origin, summary: Summary) -> Subject:
+    def as_source(state: State) -> State:
+        if state.input not in origin.channels_last:
+            return state
+        batch, *spatial, channels = state.initial.shape
+        return state._replace(initial=state.initial._replace(shape=(batch, channels, *spatial)))
+
     target = summary.get("target")
-    return target.get("name") if isinstance(target, dict) else target
+    name = target.get("name") if isinstance(target, dict) else target
+    return Subject(path, name, tuple(map(as_source, origin.module.state)), copy_context())
+
+
+def _pairing(origin: Origin, key: str) -> Pairing:
+    stored, turned = origin.lowered.signatures[key], origin.channels_last
+    retyped = origin.retyped.get(key, {})
+    inputs = {k: Port(k, x.type, k in turned, retyped.get(k)) for k, x in stored.inputs.items()}
+    outputs = {k: Port(k, x.type, k in turned) for k, x in stored.outputs.items() if k}
+    pairing = Pairing(key, origin.entries[key], origin.module.signatures[key], inputs, outputs)
+    if not (quantized := origin.quantized):
+        return pairing
+
+    def samples() -> Iterator[tuple[Feeds, bool]]:
+        chosen = quantized.judging[key]
+        for index, sample in zip(range(max(chosen) + 1), quantized.work.samples[key], strict=False):
+            yield sample, index in chosen
+
+    return pairing._replace(
+        least_db=quantized.least_db,
+        parts=quantized.parts[key],
+        samples=samples if key in quantized.work.samples else None,
+    )
 
 
 def _bound(signatures: Mapping[str, Any], arrays: Mapping[str, Any]) -> dict[str, Feeds]:
@@ -64,148 +98,76 @@ def _bound(signatures: Mapping[str, Any], arrays: Mapping[str, Any]) -> dict[str
     return bound
 
 
-class _Checker:
-    """Runs signatures in order, and keeps for the source the state that the file keeps itself."""
-
-    def __init__(self, path: Path, origin: Origin, target: str | None) -> None:
-        self._path, self._origin, self._target = path, origin, target
-        self._reference, self._litert = Runtime(), Runtime()
-        self._is_loaded = False
-        #: The inputs of the latest run, and who is at fault if the step under way fails.
-        self._shapes: dict[str, list[int]] = {}
-        self._culprit = ""
-        self._state = {
-            state.input: np.zeros(static(state.initial.shape), state.initial.dtype.numpy)
-            for state in origin.module.state
-        }
-
-    def close(self) -> None:
-        self._reference.close()
-        self._litert.close()
-
-    def _turned(self, arrays: Mapping[str, Array], old: int, new: int) -> Feeds:
-        moved = self._origin.channels_last
-        return {k: np.moveaxis(x, old, new) if k in moved else x for k, x in arrays.items()}
-
-    def runs(self, key: str, given: Feeds | None) -> Iterator[Run]:
-        function, quantized = self._origin.module.signatures[key].function, self._origin.quantized
-        is_rounded = any(isinstance(node, Snap | Weights) for node in function.nodes)
-        self._shapes = {}
+def judge(
+    both: SideBySide, pairings: Sequence[Pairing], given: Mapping[str, Feeds]
+) -> tuple[list[Run], Divergence | None]:
+    """The runs of each signature in order, and where the first that differs begins to."""
+    schemes = file_schemes(read_tables(map_file(both.subject.path)))
+    runs, divergence = [], None
+    for pairing in pairings:
+        rounds = is_rounded(pairing.signature.function, schemes)
         try:
-            self._load(key)
-            pairs = self._pairs(key, given)
-            if quantized:
-                errors = compare_noise(pairs, quantized.parts[key], quantized.least_db)
-                yield Run(self._shapes, errors, signature=key)
-                return
-            for got, wanted in pairs:
-                errors = [compare(name, got[name], wanted[name], is_rounded) for name in wanted]
-                yield Run(self._shapes, errors, signature=key)
+            for run, seen in _runs(both, pairing, given.get(pairing.key), rounds):
+                runs.append(run)
+                if not run.passed and divergence is None:
+                    from tflconv.tools.divergence import find_divergence
+
+                    wrong = _wrong_outputs(pairing, run)
+                    divergence = find_divergence(both.subject, pairing, seen, wrong, rounds)
         except RunError as error:
-            yield Run(self._shapes, [], f"{self._culprit}: {' '.join(str(error).split())}", key)
-
-    def _judge(self, key: str) -> str:
-        source = self._origin.entries[key].source
-        return "XLA" if source.is_stablehlo else "LiteRT" if source.is_tflite else "ONNX Runtime"
-
-    def _load(self, key: str) -> None:
-        source, name = self._origin.entries[key]
-        self._culprit = f"{self._judge(key)} cannot load the source"
-        if source.is_stablehlo:
-            self._reference.load_xla(source.data, "main" if name == DEFAULT_SIGNATURE else name)
-        elif source.is_tflite:
-            outputs = [*filter(None, self._origin.module.signatures[key].output_names)]
-            self._reference.load_signature(source.path, source.data, name, outputs)
-            self._is_loaded = False  # so that the variables of both start anew
-        else:
-            self._reference.load_onnx(source.path, source.data)
-        self._culprit = "LiteRT cannot load the file"
-        if not self._is_loaded:
-            self._litert.load_file(self._path, self._target)
-            self._is_loaded = True
-
-    def _pairs(self, key: str, given: Feeds | None) -> Iterator[tuple[Feeds, Feeds]]:
-        """The file's outputs and the source's, for `given`, the samples, or seeded inputs."""
-        function, quantized = self._origin.module.signatures[key].function, self._origin.quantized
-        if given is not None:
-            yield self._pair(key, [given], "these inputs")
-        elif quantized and key in quantized.work.samples:
-            chosen = quantized.judging[key]
-            for index, sample in zip(
-                range(max(chosen) + 1), quantized.work.samples[key], strict=False
-            ):
-                if index in chosen:
-                    yield self._pair(key, [sample], f"sample {index}")
-                elif self._state:
-                    self._pair(key, [sample], f"sample {index}")
-        else:
-            for trial in range(trial_count(function, bool(self._state))):
-                state = self._turned(self._state_for(self._origin.module.signatures[key]), -1, 1)
-                seeded = (self._for_file(key, x) for x in seeded_feeds(function, trial, state))
-                yield self._pair(key, seeded, "the seeded inputs, so give --inputs")
-
-    def _for_file(self, key: str, feeds: Feeds) -> Feeds:
-        changes, turned = self._origin.retyped.get(key, {}), self._turned(feeds, 1, -1)
-        return {k: changes[k].as_file_input(x) if k in changes else x for k, x in turned.items()}
-
-    def _for_source(self, key: str, feeds: Feeds) -> Feeds:
-        """`feeds` are the file's, except that real numbers may stand for quantized ones."""
-        signature, changes = self._origin.module.signatures[key], self._origin.retyped.get(key, {})
-        stored, whole = self._origin.lowered.signatures[key].inputs, self._state_for(signature)
-        for name, x in feeds.items():
-            whole[name] = changes[name].as_source_input(x) if name in changes else x
-            if signature.inputs[name].dtype.is_float:
-                whole[name] = to_real(whole[name], stored[name].type)
-        return self._turned({name: whole[name] for name in signature.inputs}, -1, 1)
-
-    def _pair(self, key: str, candidates: Iterable[Feeds], subject: str) -> tuple[Feeds, Feeds]:
-        self._shapes, self._culprit = {}, f"{self._judge(key)} cannot run the source on {subject}"
-        feeds, results = _first_accepted(
-            self._reference, candidates, partial(self._for_source, key)
-        )
-        outputs = filter(None, self._origin.module.signatures[key].output_names)
-        wanted = self._without_state(self._turned(dict(zip(outputs, results, strict=True)), 1, -1))
-        self._shapes = {name: list(array.shape) for name, array in feeds.items()}
-        self._culprit = "LiteRT cannot run the file"
-        stored = self._origin.lowered.signatures[key]
-        feeds = {name: to_stored(x, stored.inputs[name].type) for name, x in feeds.items()}
-        got = self._litert.call(key, feeds, list(wanted))
-        floats = (name for name, x in wanted.items() if x.dtype.kind == "f")
-        return got | {k: to_real(got[k], stored.outputs[k].type) for k in floats}, wanted
-
-    def _state_for(self, signature: Signature) -> Feeds:
-        read = {name: x for name, x in signature.inputs.items() if name in self._state}
-        return {
-            name: np.zeros(static(x.shape), x.dtype.numpy) if 0 in x.shape else self._state[name]
-            for name, x in read.items()
-        }
-
-    def _without_state(self, outputs: Feeds) -> Feeds:
-        """Takes the next state out of `outputs`: its newest entries, where its size is fixed."""
-        states = [state for state in self._origin.module.state if state.output in outputs]
-        for state in states:
-            newest = tuple(slice(-size, None) for size in static(state.initial.shape))
-            self._state[state.input] = outputs[state.output][newest]
-        hidden = {state.output for state in states}
-        return {name: array for name, array in outputs.items() if name not in hidden}
+            runs.append(Run(both.input_shapes, [], str(error), pairing.key))
+    return runs, divergence
 
 
-def _first_accepted(
-    reference: Runtime, candidates: Iterable[Feeds], prepare: Callable[[Feeds], Feeds]
-) -> tuple[Feeds, list[Array]]:
-    """The first inputs that give numbers, or else the first that run at all."""
-    fallback, failure = None, RunError("no sizes fit the model")
-    for feeds in candidates:
-        try:
-            results = reference.run(prepare(feeds))
-        except RunError as error:
-            failure = error
-            if not reference.is_alive:
-                break
-            continue
-        if fallback or not any(r.dtype.kind == "f" and np.isnan(r).any() for r in results):
-            return feeds, results
-        fallback = feeds, results
-    if fallback is None:
-        raise failure
-    return fallback
+def _wrong_outputs(pairing: Pairing, run: Run) -> list[str]:
+    labels = {output.name for output in run.outputs if not output.passed}
+    wholes = labels | {label.rpartition("[")[0] for label in labels - pairing.outputs.keys()}
+    return [name for name in pairing.outputs if name in wholes]
+
+
+def _runs(
+    both: SideBySide, pairing: Pairing, given: Feeds | None, rounds: bool
+) -> Iterator[tuple[Run, Observation]]:
+    observations = _observations(both, pairing, given)
+    if pairing.least_db is not None:
+        latest: list[Observation] = []
+
+        def pairs() -> Iterator[tuple[Feeds, Feeds]]:
+            for latest[:] in ([seen] for seen in observations):
+                yield latest[0].comparable(pairing)
+
+        errors = compare_noise(pairs(), pairing.parts, pairing.least_db)
+        yield Run(both.input_shapes, errors, signature=pairing.key), latest[0]
+        return
+    for seen in observations:
+        got, wanted = seen.comparable(pairing)
+        errors = [compare(name, got[name], wanted[name], rounds) for name in wanted]
+        if not all(error.passed for error in errors) and (slack := _rounding_noise(pairing, seen)):
+            errors = [compare(k, got[k], wanted[k], rounds, slack[k]) for k in wanted]
+        yield Run(both.input_shapes, errors, signature=pairing.key), seen
+
+
+def _observations(both: SideBySide, pairing: Pairing, given: Feeds | None) -> Iterator[Observation]:
+    if given is not None:
+        yield both.observe(pairing, [given], "these inputs")
+    elif pairing.samples:
+        for index, (sample, counts) in enumerate(pairing.samples()):
+            if counts or both.subject.state:
+                seen = both.observe(pairing, [sample], f"sample {index}")
+                yield from [seen] * counts
+    else:
+        count = trial_count(pairing.signature.function, bool(both.subject.state), pairing.fixed)
+        yield from map(partial(both.seeded, pairing), range(count))
+
+
+def _rounding_noise(pairing: Pairing, seen: Observation) -> dict[str, float]:
+    """How far ONNX Runtime strays from itself when it fuses nodes, and so sums in another order."""
+    source = pairing.entry.source
+    if not (source.is_stablehlo or source.is_tflite):
+        with suppress(RunError), closing(Runtime()) as runtime:
+            runtime.load_onnx(source.path, source.data, source.is_edited, optimize=True)
+            again = dict(
+                zip(pairing.signature.output_names, runtime.run(seen.source_inputs), strict=True)
+            )
+            return {name: slack_of(again[name], y) for name, y in seen.source_outputs.items()}
+    return {}

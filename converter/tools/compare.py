@@ -1,15 +1,20 @@
 """How far a file's outputs are from its source's, and whether that is close enough."""
 
+import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflconv.ir.diagnostics import printable
+from tflconv.ir.diagnostics import Location, bad_option, printable
 from tflconv.ir.function import DEFAULT_SIGNATURE
 from tflconv.ir.types import Array
+from tflconv.sources import Source
+from tflconv.texts import saving
+from tflconv.tools.feeds import save_feeds
 from tflconv.tools.noise import NoiseMeter, Parts, in_parts
 
 #: A float may be off by this share of itself, and as much again of its tensor's typical magnitude.
@@ -49,11 +54,44 @@ class Run:
         return self.problem is None and all(output.passed for output in self.outputs)
 
 
+class Piece(NamedTuple):
+    """A few nodes as a model, with the values that they read and give in the source."""
+
+    source: Source
+    inputs: dict[str, Array]
+    outputs: list[Array]
+
+
+class Divergence(NamedTuple):
+    """The first source node whose result is wrong, and the evidence; or why none was found."""
+
+    node: str | None
+    op: str | None
+    reason: str
+    #: Whether converting just these nodes gives wrong values too.
+    reproduced: bool = False
+    #: Nodes that the fault needs too, or that it cannot be told apart from.
+    others: Sequence[dict[str, str]] = ()
+    piece: Piece | None = None
+
+    def lines(self) -> list[str]:
+        if self.node is None:
+            return [f"diverges  at a node that cannot be found: {self.reason}"]
+        lines = [f"diverges  at {Location(self.node, self.op or '')}", f"  {self.reason}"]
+        names = [str(Location(each["node"], each["op"])) for each in self.others]
+        names[_SHOWN_OUTPUTS:] = ["..."] * (len(names) > _SHOWN_OUTPUTS)
+        lead = "the others:" if self.reproduced else "or, as nodes may be fused or moved, at"
+        return lines + [f"  {lead} {', '.join(names)}"] * bool(names)
+
+
 @dataclass(frozen=True)
 class CheckReport:
     """The result of a check. It is true if the check passed."""
 
     _runs: list[Run]
+    _divergence: Divergence | None = None
+    #: What was assumed in order to pair the file with its source.
+    _notes: Sequence[str] = ()
 
     @property
     def passed(self) -> bool:
@@ -65,10 +103,28 @@ class CheckReport:
     def to_dict(self) -> dict[str, Any]:
         """What `convert --check --json` prints under "check"."""
         runs = [{"passed": run.passed, **asdict(run)} for run in self._runs]
-        return {"passed": self.passed, "runs": runs}
+        divergence = self._divergence and self._divergence._asdict()
+        if divergence:
+            del divergence["piece"]
+            divergence["others"] = list(divergence["others"])
+        notes = list(self._notes)
+        return {"passed": self.passed, "runs": runs, "divergence": divergence, "notes": notes}
+
+    def save_reproducer(self, folder: str | os.PathLike[str]) -> Path | None:
+        """Write the nodes that diverge as a model, beside `inputs.npz`. None if there are none."""
+        if not (piece := self._divergence and self._divergence.piece):
+            return None
+        path = Path(folder, "model.mlir" if piece.source.is_stablehlo else "model.onnx")
+        require_vacant(path.parent)
+        with saving(path, "--reproducer") as model:
+            model.write(piece.source.data)
+            with saving(path.with_name("inputs.npz"), "--reproducer") as file:
+                save_feeds(file, piece.inputs)
+        return path
 
     def __repr__(self) -> str:
         lines = [f"check     {'passed' if self.passed else 'FAILED'}"]
+        lines += [f"  {note}" for note in self._notes]
         for run in self._runs:
             shapes = [f"{name} {shape}" for name, shape in run.input_shapes.items()]
             title = [run.signature] * (run.signature != DEFAULT_SIGNATURE)
@@ -81,7 +137,19 @@ class CheckReport:
             lines += [f"    {_describe(output)}" for output in outputs[:_SHOWN_OUTPUTS]]
             if len(outputs) > _SHOWN_OUTPUTS:
                 lines.append(f"    and {len(outputs) - _SHOWN_OUTPUTS} more, none of them worse")
+        lines += self._divergence.lines() if self._divergence else []
         return "\n".join(map(printable, lines))
+
+
+def require_vacant(folder: Path) -> None:
+    """Makes the folder for a reproducer, whose files have the names that inputs often have."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        reason = "it is not empty" if any(folder.iterdir()) else None
+    except OSError as error:
+        reason = error.strerror
+    if reason:
+        raise bad_option(f"--reproducer: '{folder}' cannot be used: {reason}", "name a new folder")
 
 
 def _worst_first(output: OutputError) -> tuple[bool, float]:
@@ -96,7 +164,19 @@ def _describe(output: OutputError) -> str:
     return f"{output.name}: {'; '.join(parts)}"
 
 
-def compare(name: str, got: Array, want: Array, quantized: bool = False) -> OutputError:
+def slack_of(again: Array, want: Array) -> float:
+    """What more a float may differ by, where the reference gives both `want` and `again`."""
+    if want.dtype.kind != "f" or again.shape != want.shape:
+        return 0
+    is_ordinary = (abs(want) < np.float32(1e30)) & np.isfinite(again)
+    a, b = (x[is_ordinary].astype(np.float64) for x in (again, want))
+    # Each of the two strays from the true value, and more than the tolerance is no rounding.
+    return float(min(2 * abs(a - b).max(initial=0), _TOLERANCE * abs(b).max(initial=0)))
+
+
+def compare(
+    name: str, got: Array, want: Array, quantized: bool = False, slack: float = 0
+) -> OutputError:
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         problem = f"it is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
         return OutputError(name, False, None, None, problem)
@@ -105,7 +185,7 @@ def compare(name: str, got: Array, want: Array, quantized: bool = False) -> Outp
     if want.dtype.kind == "f":
         share = _HALF_TOLERANCE if want.dtype == np.float16 else _TOLERANCE
         typical = ordinary.mean() if ordinary.size else 0.0
-        close = np.isclose(a, b, share, share * typical + 1e-6, equal_nan=True)
+        close = np.isclose(a, b, share, share * typical + 1e-6 + slack, equal_nan=True)
         if quantized and not close.all():
             noise, signal = np.linalg.norm((a - b)[~close]), np.linalg.norm(ordinary)
             close = close | (noise <= _QUANTIZED_NOISE * signal)

@@ -4,12 +4,12 @@ import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from tflconv.ir.diagnostics import bad_option, suggestion
-from tflconv.ir.dims import evaluate_dim, symbol_of
+from tflconv.ir.dims import Symbol, evaluate_dim, symbol_of, symbols_in
 from tflconv.ir.examples import Assignment, example_sizes
 from tflconv.ir.function import Function
 from tflconv.ir.node import Param, Value
@@ -36,6 +36,14 @@ def load_feeds(path: Path) -> Feeds:
         )
         hint = "write it with numpy.savez(file, input_name=array, ...)"
         raise bad_option(f"the inputs '{path}' cannot be read: {reason}", hint) from None
+
+
+def save_feeds(file: BinaryIO, feeds: Feeds) -> None:
+    """As `numpy.savez`, which takes some names for its own arguments."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in feeds.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array)
 
 
 def bind_inputs(
@@ -71,12 +79,15 @@ def _fitted(slot: Mapping[str, Any], given: Any) -> Array:
     raise bad_option(f"the input '{slot['name']}' is {array.dtype}{list(array.shape)}", hint)
 
 
-def trial_count(function: Function, has_state: bool) -> int:
+def trial_count(function: Function, has_state: bool, fixed: Mapping[Symbol, int] = {}) -> int:
     """Open sizes and state each need a second run to show."""
-    return 2 if has_state or not all(param.type.is_static for param in function.params) else 1
+    symbols = symbols_in(size for param in function.params for size in param.shape)
+    return 2 if has_state or symbols - fixed.keys() else 1
 
 
-def seeded_feeds(function: Function, trial: int, given: Mapping[str, Array]) -> Iterator[Feeds]:
+def seeded_feeds(
+    function: Function, trial: int, given: Mapping[str, Array], fixed: Mapping[Symbol, int] = {}
+) -> Iterator[Feeds]:
     """Inputs that suit those `given`, to be offered until the source accepts some."""
     limits, random = _index_limits(function), np.random.default_rng(trial)
     batch, lengths = _TRIALS[trial]
@@ -84,6 +95,7 @@ def seeded_feeds(function: Function, trial: int, given: Mapping[str, Array]) -> 
         zip(p.shape, given[p.name].shape, strict=True) for p in function.params if p.name in given
     )
     pinned = {s: size for each in axes for dim, size in each if (s := symbol_of(dim))}
+    pinned = {**fixed, **pinned}
     drawn = [param for param in function.params if param.name not in given]
     # A branch or a state may tie the batch to one in a way that no op states.
     fitting = (example_sizes(function, lengths, n, pinned) for n in dict.fromkeys((batch, 1)))

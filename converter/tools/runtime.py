@@ -8,16 +8,18 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
 from tflconv.ir.types import Array
-from tflconv.tools.channel import Message, receive, send
+from tflconv.tools.channel import ON_MICRO, Message, receive, send
 
 Feeds = dict[str, Array]
+_Key = TypeVar("_Key", bound=str | int)
 
 _PACKAGES = {"ai_edge_litert": "ai-edge-litert", "onnxruntime": "onnxruntime", "jax": "jax"}
+_PACKAGES["tflite_micro"] = "tflite-micro"
 
 
 class RunError(Exception):
@@ -46,13 +48,13 @@ class Runtime:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def load_litert(self, path: Path, xnnpack: bool = True) -> None:
+    def load_litert(self, path: Path, xnnpack: bool = True, keeps_tensors: bool = False) -> None:
         require("ai_edge_litert")
-        self._ask({"load": "litert", "path": str(path), "xnnpack": xnnpack})
+        self._ask({"load": "litert", "path": str(path), "xnnpack": xnnpack, "keep": keeps_tensors})
 
     def load_file(self, path: Path, target: str | None) -> None:
         """Makes `call` run a file on the runtime that stands for `target`."""
-        require("ai_edge_litert")
+        require("tflite_micro" if target in ON_MICRO else "ai_edge_litert")
         self._ask({"load": "file", "path": str(path), "target": target})
 
     def load_signature(
@@ -64,10 +66,13 @@ class Runtime:
         contents = [] if path else [np.frombuffer(data, np.uint8)]
         self._ask(request | {"outputs": list(outputs)}, contents)
 
-    def load_onnx(self, path: Path | None, data: memoryview) -> None:
+    def load_onnx(
+        self, path: Path | None, data: memoryview, is_edited: bool = False, optimize: bool = False
+    ) -> None:
+        """An edited model is `data`, and finds its external weights beside `path`."""
         require("onnxruntime")
-        contents = [] if path else [np.frombuffer(data, np.uint8)]
-        self._ask({"load": "onnx", "path": path and str(path)}, contents)
+        contents = [] if path and not is_edited else [np.frombuffer(data, np.uint8)]
+        self._ask({"load": "onnx", "path": path and str(path), "optimize": optimize}, contents)
 
     def load_xla(self, text: memoryview, function: str) -> None:
         require("jax")
@@ -77,8 +82,10 @@ class Runtime:
         """The outputs, in order. XLA takes the inputs in order too."""
         return self._ask({"names": list(feeds)}, list(feeds.values()))
 
-    def call(self, signature: str, feeds: Mapping[str, Array], outputs: Sequence[str]) -> Feeds:
-        """Run one signature of a file."""
+    def call(
+        self, signature: str, feeds: Mapping[str, Array], outputs: Sequence[_Key]
+    ) -> dict[_Key, Array]:
+        """Run one signature of a file. A number among `outputs` is that of any tensor."""
         request = {"names": list(feeds), "signature": signature, "outputs": list(outputs)}
         return dict(zip(outputs, self._ask(request, list(feeds.values())), strict=True))
 

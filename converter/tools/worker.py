@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tflconv.schema.fields import distinct_names
-from tflconv.tools.channel import receive, send
+from tflconv.tools.channel import ON_MICRO, receive, send
 
 Arrays = list[NDArray[Any]]
 Feeds = dict[str, NDArray[Any]]
@@ -24,11 +24,17 @@ class FileRunner(Protocol):
 
 def file_runner(path: str, target: str | None) -> FileRunner:
     """The one place that chooses the runtime on which a file is checked."""
+    if target in ON_MICRO:
+        from tflconv.tools.micro_runner import Micro
+
+        return Micro(path)
     return LiteRT(path, xnnpack=True)
 
 
 class LiteRT:
-    def __init__(self, model: str | bytes, xnnpack: bool, threads: int = 1) -> None:
+    def __init__(
+        self, model: str | bytes, xnnpack: bool, threads: int = 1, keep: bool = False
+    ) -> None:
         from ai_edge_litert.interpreter import InterpreterWithCustomOps, OpResolverType
 
         registerers = []
@@ -41,6 +47,7 @@ class LiteRT:
             custom_op_registerers=registerers,
             **{"model_path" if isinstance(model, str) else "model_content": model},
             num_threads=threads,
+            experimental_preserve_all_tensors=keep,
             experimental_op_resolver_type=OpResolverType.AUTO if xnnpack else builtin,
         )
 
@@ -57,7 +64,8 @@ class LiteRT:
             sides = interpreter.get_input_details(), interpreter.get_output_details()
             described = dict(zip(("inputs", "outputs"), map(_by_name, sides), strict=True))
         slots = [{"name": name, "index": index} for name, index in described["inputs"].items()]
-        return self._run(subgraph, slots, feeds, [described["outputs"][name] for name in outputs])
+        wanted = [y if isinstance(y, int) else described["outputs"][y] for y in outputs]
+        return self._run(subgraph, slots, feeds, wanted)
 
     def allocate(self, subgraph: int, arrays: dict[int, NDArray[Any]]) -> None:
         core = self._interpreter._interpreter
@@ -101,16 +109,27 @@ def xla(function: str, text: NDArray[Any]) -> Runner:
     return lambda feeds: run(list(feeds.values()))
 
 
-def onnx_runtime(path: str | None, data: NDArray[Any] | None = None) -> Runner:
+def onnx_runtime(
+    path: str | None, data: NDArray[Any] | None = None, *, optimize: bool = False
+) -> Runner:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    # The reference is the model as it is written.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimize:  # the reference is the model as it is written
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if path and data is not None:
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, os.path.dirname(path))
     model = path if data is None else data.tobytes()
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return lambda feeds: [np.asarray(output) for output in session.run(None, feeds)]
+    return lambda feeds: [_sendable(output) for output in session.run(None, feeds)]
+
+
+def _sendable(value: Any) -> NDArray[Any]:
+    """No bytes stand for a sequence, a map or text."""
+    is_numbers = isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+    return np.asarray(value) if is_numbers else np.zeros(0, "S1")
 
 
 def serve() -> None:
@@ -128,15 +147,15 @@ def serve() -> None:
             return
         try:
             match request:
-                case {"load": "litert", "path": path, "xnnpack": xnnpack}:
-                    runner, outputs = LiteRT(path, xnnpack), []
+                case {"load": "litert", "path": path, "xnnpack": xnnpack, "keep": keep}:
+                    runner, outputs = LiteRT(path, xnnpack, keep=keep), []
                 case {"load": "file", "path": path, "target": target}:
                     runner, outputs = file_runner(path, target), []
                 case {"load": "signature", "path": path, "key": key, "outputs": wanted}:
                     source = LiteRT(path or arrays[0].tobytes(), xnnpack=True)
                     runner, outputs = partial(source.call, key, outputs=wanted), []
-                case {"load": "onnx", "path": path}:
-                    runner, outputs = onnx_runtime(path, *arrays), []
+                case {"load": "onnx", "path": path, "optimize": optimize}:
+                    runner, outputs = onnx_runtime(path, *arrays, optimize=optimize), []
                 case {"load": "xla", "function": function}:
                     runner, outputs = xla(function, *arrays), []
                 case {"measure": method, "names": names, "arguments": arguments}:

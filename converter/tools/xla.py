@@ -26,7 +26,7 @@ def xla_runner(text: str, function: str) -> Callable[[Sequence[NDArray[Any]]], l
     def compiled(shapes: Shapes) -> tuple[Any, list[Any]]:
         with mlir.make_ir_context(), mlir.ir.Location.unknown():
             module = mlir.ir.Module.parse(text)
-            dtypes = _add_main(module, function, shapes)
+            dtypes = add_main(module, function, shapes)
             if "?" in text:
                 module = mlir.refine_polymorphic_shapes(module)
             devices, options = xla_client.DeviceList((device,)), xla_client.CompileOptions()
@@ -43,7 +43,7 @@ def xla_runner(text: str, function: str) -> Callable[[Sequence[NDArray[Any]]], l
     return run
 
 
-def _add_main(module: Any, function: str, shapes: Shapes) -> list[Any]:
+def add_main(module: Any, function: str, shapes: Shapes) -> list[Any]:
     """XLA runs `main`, at fixed sizes: add one that calls `function`. Gives its inputs' dtypes."""
     import jax.numpy as jnp
     from jaxlib.mlir import ir

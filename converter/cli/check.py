@@ -1,0 +1,77 @@
+"""`tflconv check`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tflconv.cli import words
+from tflconv.cli.common import JsonFlag, Status, option, reporting
+from tflconv.ir.diagnostics import bad_option, printable
+
+if TYPE_CHECKING:
+    from tflconv.tools.compare import CheckReport
+
+Words = list[str] | None
+ReproducerOption = Annotated[
+    Path | None, option("--reproducer", "DIR", "Write the nodes that diverge as a small model.")
+]
+
+
+def check_command(
+    models: Annotated[
+        list[str], typer.Argument(metavar="SOURCE", help="ONNX or StableHLO; several as NAME=FILE.")
+    ],
+    file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="A .tflite file.")],
+    inputs: Annotated[
+        Path | None, option("--inputs", "FILE.npz", "Check on these inputs, not seeded ones.")
+    ] = None,
+    min_snr: Annotated[
+        float | None, option("--min-snr", "DB", "Judge by noise: each output must keep this.")
+    ] = None,
+    state: Annotated[
+        Words, option("--state", "IN=OUT", "The file keeps this pair as a variable; * matches.")
+    ] = None,
+    mean: Annotated[
+        str | None, option("--mean", "R,G,B", "What the file takes from pixels of 0 to 255.")
+    ] = None,
+    std: Annotated[str | None, option("--std", "R,G,B", "What it then divides them by.")] = None,
+    reproducer: ReproducerOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Compare FILE, whoever wrote it, with its SOURCE, and name the first node that diverges."""
+    with reporting(" ".join(models), as_json):
+        from tflconv.ir.normalization import normalization
+        from tflconv.sources import open_source
+        from tflconv.tools.feeds import load_feeds
+        from tflconv.tools.foreign import check_any
+
+        if min_snr is not None and not 0 < min_snr < 200:
+            raise bad_option(f"--min-snr is {min_snr}", "give decibels, such as 25")
+        sources = {key: open_source(path) for key, path in words.sources(models).items()}
+        if file.suffix in (".onnx", ".mlir") and any(s.is_tflite for s in sources.values()):
+            raise bad_option("the source comes first", "write tflconv check SOURCE FILE.tflite")
+        report = check_any(
+            sources,
+            file,
+            load_feeds(inputs) if inputs else None,
+            min_snr,
+            dict(words.pairs("--state", state, "INPUT=OUTPUT")),
+            normalization(mean, std),
+        )
+        result = present(report, reproducer, as_json)
+        if as_json:
+            print(json.dumps({"file": str(file), "check": result}))
+    if not report.passed:
+        raise typer.Exit(Status.CHECK_FAILED)
+
+
+def present(report: "CheckReport", reproducer: Path | None, as_json: bool) -> dict[str, Any]:
+    """Print a report unless JSON is wanted, write its reproducer, and give it as data."""
+    if not as_json:
+        print(report, flush=True)
+    written = report.save_reproducer(reproducer) if reproducer else None
+    if written and not as_json:
+        print(f"{'wrote':9} {printable(str(written))}, and inputs.npz beside it")
+    return report.to_dict() | ({"reproducer": str(written)} if written else {})

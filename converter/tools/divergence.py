@@ -1,0 +1,251 @@
+"""Find the first node of a source whose result a file gets wrong.
+
+Both run with all their values exposed. A value that some tensor of the file holds is right, and so
+is all that it came from; the first of the rest is the suspect. That cannot tell fused nodes apart,
+so if converting again repeats the fault, `narrowing` has the last word.
+"""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from functools import cached_property
+
+import numpy as np
+
+from tflconv.files import map_file
+from tflconv.ir.diagnostics import ConversionError
+from tflconv.ir.types import Array
+from tflconv.tflite.load import entry_points
+from tflconv.tflite.tables import read_tables
+from tflconv.tflite.tensors import DTYPES
+from tflconv.tools.compare import Divergence, Piece, compare
+from tflconv.tools.likeness import Haystack, distance, essence
+from tflconv.tools.narrowing import Narrowing
+from tflconv.tools.noise import decibels
+from tflconv.tools.pairing import Pairing, Subject
+from tflconv.tools.runtime import RunError, Runtime
+from tflconv.tools.side_by_side import Observation
+from tflconv.tools.source_graph import OnnxGraph, SourceGraph, Step, with_ancestors
+
+_SIZES = ("Shape", "Size", "stablehlo.get_dimension_size")
+_MOVES = ("Transpose", "Reshape", "stablehlo.transpose", "stablehlo.reshape")
+_SCALINGS = ("Mul", "Div", "stablehlo.multiply", "stablehlo.divide")
+#: How many steps away a scale may have been folded to, and how many one kernel may do.
+_REACH, _MAX_FUSED = 24, 8
+#: The distances between which rounding ends and a fault begins, in float32 and in float16.
+_LEAST, _MOST, _HALF = 1e-5, 1e-4, 1e-2
+#: Where the source rounds to 8 bits itself, flips spread this far.
+_ROUNDED = 0.1
+
+
+def find_divergence(
+    subject: Subject, pairing: Pairing, seen: Observation, wrong: Sequence[str], is_rounded: bool
+) -> Divergence:
+    """`wrong` are the outputs that failed in `seen`."""
+    if pairing.entry.source.is_tflite:
+        return Divergence(None, None, "only ONNX and StableHLO sources are searched")
+    try:
+        with closing(Runtime()) as runtime:
+            search = _Search(subject, pairing, seen, runtime)
+            return search.divergence(wrong, is_rounded)
+    except (RunError, ConversionError, MemoryError) as error:
+        reason = " ".join(str(error).split()) or "memory ran out"
+        return Divergence(None, None, f"the inner values cannot be read: {reason}")
+
+
+def node_errors(subject: Subject, pairing: Pairing, seen: Observation) -> dict[str, float]:
+    """In dB, the ratio of signal to noise of each node whose float result the file holds."""
+    with closing(Runtime()) as runtime:
+        search = _Search(subject, pairing, seen, runtime)
+    ratios = {}
+    for step in search.steps:
+        y = search.values.get(step.outputs[0])
+        is_float = y is not None and y.dtype.kind == "f"
+        if y is not None and is_float and (error := search.haystack.nearest(y, 0.3)) < math.inf:
+            ratios[step.name] = round(decibels(1, error**2), 1)
+    return ratios
+
+
+def _graph_of(pairing: Pairing, seen: Observation) -> SourceGraph:
+    try:
+        if not pairing.entry.source.is_stablehlo:
+            return OnnxGraph(pairing.entry.source, pairing.signature)
+        from tflconv.tools.stablehlo_graph import StableHloGraph
+
+        return StableHloGraph(pairing.entry, pairing.signature, seen.source_inputs)
+    except Exception as error:  # protobuf and MLIR each have errors of their own
+        raise RunError(str(error)) from None
+
+
+class _Search:
+    def __init__(
+        self, subject: Subject, pairing: Pairing, seen: Observation, runtime: Runtime
+    ) -> None:
+        self._subject, self._pairing, self._seen, self._runtime = subject, pairing, seen, runtime
+        self._graph = _graph_of(pairing, seen)
+        self.values = self._graph.values(runtime, seen.source_inputs)
+        #: What depends on the inputs' contents. A file need not hold the rest in any form.
+        self._live = set(self._graph.inputs.values())
+        self.steps: list[Step] = []
+        for step in self._graph.steps:
+            if step.op not in _SIZES and self._live.intersection(step.inputs):
+                self._live.update(step.outputs)
+                self.steps.append(step)
+        self._read_file()
+
+    def _read_file(self) -> None:
+        model, key = read_tables(map_file(self._subject.path)), self._pairing.key
+        graph = model["subgraphs"][entry_points(model)[key]["subgraph_index"]]
+        written = (index for op in graph["operators"] for index in op["outputs"])
+        tables = {index: graph["tensors"][index] for index in (*graph["inputs"], *written)}
+        tables = {k: t for k, t in tables.items() if _is_number(t["type"])}
+        self._runtime.load_litert(self._subject.path, xnnpack=False, keeps_tensors=True)
+        for earlier, feeds in self._seen.history:
+            self._runtime.call(earlier, feeds, [])
+        outputs = list(self._seen.file_outputs)
+        arrays = self._runtime.call(key, self._seen.file_inputs, [*outputs, *tables])
+        self._on_builtins = self._seen._replace(file_outputs={k: arrays[k] for k in outputs})
+        real = []
+        for index, table in tables.items():
+            grid, array = table["quantization"], arrays[index]
+            if grid and grid["scale"] is not None and len(grid["scale"]) == 1:
+                zero = 0 if grid["zero_point"] is None else grid["zero_point"][:1].sum()
+                real.append((array.astype(np.float32) - int(zero)) * grid["scale"][0])
+            real.append(array)
+        self.haystack = Haystack(real)
+        self._tensor_names = {re.sub(r"(:\d+)+$", "", t["name"]) for t in tables.values()}
+        self._tensor_names.update(t["name"] for t in tables.values())
+
+    def divergence(self, wrong: Sequence[str], is_rounded: bool) -> Divergence:
+        limit, least_db = self._limit(wrong, is_rounded), self._pairing.least_db
+        ends = [self._graph.outputs[name] for name in wrong]
+        suspects = self._suspects(ends, limit)
+        narrowing = Narrowing(self._graph, self.values, self._live, self._runtime, limit)
+        culprit, group = self._first(suspects, limit) if suspects else (None, [])
+        if self._subject.context and least_db is None:
+            guesses = group, with_ancestors(self._graph.steps, ends)
+            if steps := self._subject.context.run(narrowing.narrow, guesses, is_rounded):
+                how = "converted alone" if len(steps) == 1 else "converted with the others"
+                reason = f"{how}, on the source's own values, it is wrong too"
+                return _found(steps[-1], steps, reason, narrowing.piece(steps), True)
+        got, wanted = self._on_builtins.comparable(self._pairing)
+        if least_db is None and all(
+            compare(k, got[k], wanted[k], is_rounded).passed for k in wrong
+        ):
+            reason = "LiteRT's built-in kernels give the right outputs, so the delegate is at fault"
+            return Divergence(None, None, reason)
+        if culprit is None:
+            return Divergence(
+                None, None, "no node computes the outputs that differ from the inputs"
+            )
+        reason = "the file holds what it reads, but not what it gives"
+        if least_db is not None:
+            reason = f"from here on the file keeps less than {least_db:g} dB, and noise adds up"
+        elif len(suspects) == len(with_ancestors(self.steps, ends)) > len(group):
+            reason = "the file holds none of the source's inner values; check the inputs' pairing"
+        return _found(culprit, group, reason, narrowing.piece(group), False)
+
+    def _limit(self, wrong: Sequence[str], is_rounded: bool) -> float:
+        if self._pairing.least_db is not None:
+            return float(10 ** (-self._pairing.least_db / 20))
+        if is_rounded:
+            return _ROUNDED
+        if any(x.dtype == np.float16 for x in self.values.values()):
+            return _HALF
+        got, wanted = self._seen.comparable(self._pairing)
+        alike = (name for name in wrong if got[name].shape == wanted[name].shape)
+        worst = max((distance(got[k].ravel(), wanted[k].ravel()) for k in alike), default=1.0)
+        return float(np.clip(worst / 10, _LEAST, _MOST))
+
+    def _suspects(self, ends: Sequence[str], limit: float) -> list[Step]:
+        """The steps that `ends` come from, and that no right value vouches for."""
+        vouched: set[str] = set()
+        cleared: set[Step] = set()
+        for step in reversed(self.steps):
+            results = [self.values[y] for y in step.outputs if y in self.values]
+            if vouched.issuperset(y for y in step.outputs if y in self._read) and (
+                vouched.intersection(step.outputs)
+            ):
+                cleared.add(step)
+            elif results and not set(ends).intersection(step.outputs):
+                if all(self.haystack.nearest(y, limit) < math.inf for y in results):
+                    cleared.add(step)
+                    if any(map(_is_telling, results)):
+                        vouched.update(step.outputs)
+            if vouched.intersection(step.outputs):
+                vouched.update(step.inputs)
+        return [step for step in with_ancestors(self.steps, ends) if step not in cleared]
+
+    @cached_property
+    def _read(self) -> dict[str, list[Step]]:
+        readers: dict[str, list[Step]] = {}
+        for step in self.steps:
+            for name in dict.fromkeys(step.inputs):
+                readers.setdefault(name, []).append(step)
+        return readers
+
+    def _has_tensor(self, step: Step) -> bool:
+        """Whether the file has a tensor named after it. An output's has the output's name."""
+        return step.label in self._tensor_names or any(
+            self._graph.outputs[name] in step.outputs for name in self._pairing.outputs
+        )
+
+    def _first(self, suspects: list[Step], limit: float) -> tuple[Step, list[Step]]:
+        """The likeliest of the suspects, and all that may share its kernel."""
+        first = next((step for step in suspects if not self._is_scaled(step, limit)), suspects[-1])
+        rest = suspects[suspects.index(first) :]
+        has_names = any(step.label in self._tensor_names for step in self.steps)
+        named = (s for s in rest if self._has_tensor(s) and not self._is_scaled(s, limit))
+        culprit = next(named, first) if has_names else first
+        group = with_ancestors(rest, culprit.outputs)[-_MAX_FUSED:]
+        # A wrong move keeps all the values, and so passes for another layout.
+        for step in reversed(self.steps):
+            if step.op in _MOVES and any(step.outputs[0] in later.inputs for later in group):
+                group += [step] * (step not in group)
+        last = culprit
+        for _ in range(_MAX_FUSED // 2):
+            match self._read.get(last.outputs[0]):
+                case [after] if self._live.intersection(after.inputs) == {last.outputs[0]} and (
+                    after.label not in self._tensor_names and self._keeps_size(after)
+                ):
+                    group.append(last := after)
+        return culprit, [step for step in self.steps if step in group]
+
+    def _keeps_size(self, step: Step) -> bool:
+        names = (*self._live.intersection(step.inputs), *step.outputs)
+        return len({self.values[name].size for name in names if name in self.values}) == 1
+
+    def _is_scaled(self, step: Step, limit: float) -> bool:
+        """Whether the file holds its result but for a factor that a node nearby was folded into."""
+        at = self.steps.index(step)
+        nearby = self.steps[max(at - _REACH, 0) : at + _REACH]
+        folded = (s for s in nearby if s.op in _SCALINGS and s.label not in self._tensor_names)
+        scales = [c**power for c in self._factors(folded) for power in (1, -1, 2)]
+        y = self.values.get(step.outputs[0])
+        return y is not None and self.haystack.nearest(y, limit, scales) < math.inf
+
+    def _factors(self, steps: Iterable[Step]) -> Iterable[float]:
+        for step in steps:
+            names = [*self._live.intersection(step.inputs), *step.outputs]
+            if len(names) == 2 and all(name in self.values for name in names):
+                before, after = (self.values[name].sum(dtype=np.float64) for name in names)
+                if before and after and np.isfinite([before, after]).all():
+                    yield float(after / before)
+
+
+def _is_number(kind: str) -> bool:
+    dtype = DTYPES.get(kind)
+    return dtype is not None and dtype.kind in "biuf" and dtype.numpy.name == dtype.name
+
+
+def _is_telling(y: Array) -> bool:
+    """An index or a lone number can be right by chance."""
+    return y.dtype.kind == "f" and essence(y).size > 3
+
+
+def _found(
+    culprit: Step, group: Sequence[Step], reason: str, piece: Piece | None, is_reproduced: bool
+) -> Divergence:
+    others = tuple({"node": step.name, "op": step.op} for step in group if step != culprit)
+    return Divergence(culprit.name, culprit.op, reason, is_reproduced, others, piece)
