@@ -3,13 +3,13 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tflconv.files import map_file
 from tflconv.ir.diagnostics import OptionError
+from tflconv.ir.extensions import extensions
 from tflconv.ir.function import State
 from tflconv.sources import Source
 from tflconv.tflite.tables import read_tables
@@ -62,7 +62,12 @@ def _subject(path: Path, origin: Origin, summary: Summary) -> Subject:
 
     target = summary.get("target")
     name = target.get("name") if isinstance(target, dict) else target
-    return Subject(path, name, tuple(map(as_source, origin.module.state)), copy_context())
+    return Subject(
+        path,
+        name,
+        tuple(map(as_source, origin.module.state)),
+        getattr(origin, "extensions", extensions()),
+    )
 
 
 def _pairing(origin: Origin, key: str) -> Pairing:
@@ -165,7 +170,9 @@ def _rounding_noise(pairing: Pairing, seen: Observation) -> dict[str, float]:
     source = pairing.entry.source
     if not (source.is_stablehlo or source.is_tflite):
         with suppress(RunError), closing(Runtime()) as runtime:
-            runtime.load_onnx(source.path, source.data, source.is_edited, optimize=True)
+            runtime.load_onnx(
+                source.path, source.data, getattr(source, "is_edited", False), optimize=True
+            )
             again = dict(
                 zip(pairing.signature.output_names, runtime.run(seen.source_inputs), strict=True)
             )

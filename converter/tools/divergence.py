@@ -10,11 +10,13 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
 from tflconv.files import map_file
-from tflconv.ir.diagnostics import ConversionError
+from tflconv.ir.diagnostics import ConversionError, collecting_warnings
+from tflconv.ir.extensions import extended
 from tflconv.ir.types import Array
 from tflconv.tflite.load import entry_points
 from tflconv.tflite.tables import read_tables
@@ -123,9 +125,11 @@ class _Search:
         suspects = self._suspects(ends, limit)
         narrowing = Narrowing(self._graph, self.values, self._live, self._runtime, limit)
         culprit, group = self._first(suspects, limit) if suspects else (None, [])
-        if self._subject.context and least_db is None:
+        if self._subject.extensions and least_db is None:
             guesses = group, with_ancestors(self._graph.steps, ends)
-            if steps := self._subject.context.run(narrowing.narrow, guesses, is_rounded):
+            with extended(self._subject.extensions), collecting_warnings():
+                steps = narrowing.narrow(guesses, is_rounded)
+            if steps:
                 how = "converted alone" if len(steps) == 1 else "converted with the others"
                 reason = f"{how}, on the source's own values, it is wrong too"
                 return _found(steps[-1], steps, reason, narrowing.piece(steps), True)
@@ -163,18 +167,14 @@ class _Search:
         vouched: set[str] = set()
         cleared: set[Step] = set()
         for step in reversed(self.steps):
-            results = [self.values[y] for y in step.outputs if y in self.values]
-            if vouched.issuperset(y for y in step.outputs if y in self._read) and (
-                vouched.intersection(step.outputs)
-            ):
-                cleared.add(step)
-            elif results and not set(ends).intersection(step.outputs):
-                if all(self.haystack.nearest(y, limit) < math.inf for y in results):
-                    cleared.add(step)
-                    if any(map(_is_telling, results)):
-                        vouched.update(step.outputs)
-            if vouched.intersection(step.outputs):
-                vouched.update(step.inputs)
+            doubtful = (y for y in step.outputs if y in self.values and y not in vouched)
+            results = [self.values[y] for y in doubtful]
+            is_vouched = not vouched.isdisjoint(step.outputs)
+            if (results or is_vouched) and set(ends).isdisjoint(step.outputs):
+                found = [self.haystack.nearest(y, limit) < math.inf for y in results]
+                cleared.update([step] * all(found))
+                is_vouched |= any(map(_is_telling, compress(results, found)))
+            vouched.update(step.inputs if is_vouched else ())
         return [step for step in with_ancestors(self.steps, ends) if step not in cleared]
 
     @cached_property

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from contextvars import copy_context
 from itertools import chain, islice
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from tflconv.entries import Entry, load_entries
 from tflconv.files import map_file
 from tflconv.ir.diagnostics import ConversionError, OptionError, collecting_warnings, refusal
 from tflconv.ir.dims import Symbol, static, symbol_of
+from tflconv.ir.extensions import extensions
 from tflconv.ir.function import DEFAULT_SIGNATURE, Function, Module, Signature, State
 from tflconv.ir.inputs import InputSizes
 from tflconv.ir.node import Param
@@ -52,8 +52,8 @@ def check_any(
         module, entries = _imported(sources)
     states = _states(module, file, tables, state or {})
     is_ours = file.description == Module({}).description
-    subject = Subject(path, None, states, copy_context() if is_ours else None)
-    schemes, pairings, notes, unpaired = file_schemes(tables), [], [], []
+    subject = Subject(path, None, states, extensions() if is_ours else None)
+    schemes, pairings, unpaired = file_schemes(tables), [], []
     with SideBySide(subject) as both:
         matcher = _Matcher(both, file, arrays, scaling)
         for key in (key for key, each in file.signatures.items() if any(each.output_names)):
@@ -65,7 +65,6 @@ def check_any(
                 continue
             least = min_snr or least_db(found.signature.function, schemes)
             pairings.append(found._replace(least_db=least, parts=_parts(found, file)))
-            notes += notes_on(found)
         if arrays is not None and not matcher.given and matcher.misfits:
             raise matcher.misfits[0]
         both.restart()
@@ -74,6 +73,7 @@ def check_any(
     if not unpaired:
         missing = (key for key, entry in entries.items() if id(entry) not in checked)
         unpaired = [Run({}, [], "the file has no signature for it", key) for key in missing]
+    notes = [note for pairing in pairings for note in notes_on(pairing)]
     if arrays is None and any(p.least_db for p in pairings) and not all(r.passed for r in runs):
         notes.append("a calibrated file suits only data like its samples: give real --inputs")
     return CheckReport([*runs, *unpaired], divergence, list(dict.fromkeys(notes)))
@@ -91,7 +91,8 @@ def _read(path: Path) -> tuple[Module, Table]:
 
 
 def _imported(sources: Mapping[str, Source]) -> tuple[Module, dict[str, Entry]]:
-    signatures, entries = {}, {}
+    signatures: dict[str, Signature] = {}
+    entries: dict[str, Entry] = {}
     for key, source in sources.items():
         try:
             module, found, _ = load_entries({key: source}, InputSizes({}, {}), {})

@@ -1,7 +1,6 @@
 """How the signatures, inputs and outputs of a file answer to those of its source."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextvars import Context
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from tflconv.entries import Entry
 from tflconv.ir.dims import Symbol
+from tflconv.ir.extensions import Extensions
 from tflconv.ir.function import Signature, State
 from tflconv.ir.types import Array, Type
 from tflconv.passes.input_types import Retyped
@@ -81,5 +81,5 @@ class Subject(NamedTuple):
     target: str | None = None
     #: Laid out as the source's.
     state: tuple[State, ...] = ()
-    #: Where pieces of the source convert as the whole did. None if another converter wrote it.
-    context: Context | None = None
+    #: What pieces of the source are converted with. None if another converter wrote the file.
+    extensions: Extensions | None = None
