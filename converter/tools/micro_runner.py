@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tflconv.ir.function import RESET_SIGNATURE
 from tflconv.schema.reader import read_model
-from tflconv.tools.arena import arena_size
+from tflconv.tools.arena import predict_arena
 
 
 class Micro:
@@ -20,7 +20,7 @@ class Micro:
         model = read_model(data)
         self._graph = model["subgraphs"][0]
         self._signatures = {s["signature_key"]: s for s in model["signature_defs"] or ()}
-        self._interpreter = runtime.Interpreter.from_bytes(data, arena_size=arena_size(model))
+        self._interpreter = runtime.Interpreter.from_bytes(data, arena_size=predict_arena(model).size)
 
     def call(
         self, signature: str, feeds: dict[str, NDArray[Any]], outputs: list[str]
