@@ -20,3 +20,16 @@ def check(function: Check) -> Check:
 @check
 def same_shapes(op: Builtin) -> str | None:
     return "that broadcasts" if any(x and x.shape != op.shape for x in op.inputs) else None
+
+
+@check
+def one_scale(op: Builtin) -> str | None:
+    grids = (t.quantization for t in (*(x.type for x in op.inputs if x), *op.types))
+    is_several = any(grid and (len(grid.scales) > 1 or grid.blocks) for grid in grids)
+    return "with more than one scale for a tensor" if is_several else None
+
+
+@check
+def same_grid(op: Builtin) -> str | None:
+    grids = {x.type.quantization for x in op.inputs if x and x.dtype is op.dtype}
+    return None if grids <= {op.type.quantization} else "that changes the scale"
