@@ -1,5 +1,6 @@
 """One small use of each builtin, at any type and rank, to hold targets against their runtimes."""
 
+import itertools
 import tempfile
 
 import numpy as np
@@ -89,7 +90,14 @@ def samples(kind, rank):
     yield builtin("BATCH_MATMUL", [x, Param(typed(*lead, 4, 5), "y")], typed(*lead, 3, 5))
     if rank != 4:
         return
-    yield builtin("DEPTH_TO_SPACE", [x, ], typed(1, 4, 6, 1), block_size=2)
+    yield builtin(
+        "DEPTH_TO_SPACE",
+        [
+            x,
+        ],
+        typed(1, 4, 6, 1),
+        block_size=2,
+    )
     for code in ("MAX_POOL_2D", "AVERAGE_POOL_2D"):
         yield builtin(code, [x], x.type, filter_height=2, filter_width=2, **WINDOW)
     for code in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"):
@@ -125,14 +133,48 @@ def weights(shape, axis, data):
     return kernel, stored_as(levels, Quantization(tuple(products.tolist()), (0,) * 4))
 
 
-def file_of(op):
-    """The bytes of a file with only `op`, and inputs for it."""
-    params = [x for x in op.operands if isinstance(x, Param)]
-    module = Module({DEFAULT_SIGNATURE: Signature(Function(params, [op]), ("result",))})
+def near_limits():
+    """int8 ops on both sides of the limits that the Ethos-U55 has."""
+
+    def typed(*sizes):
+        return Type(i8, sizes, KINDS["int8"][1])
+
+    x = Param(typed(1, 12, 12, 4), "x")
+    for stride, width, padding in itertools.product((3, 4), (3, 9), ("SAME", "VALID")):
+        size = 12 // stride if padding == "SAME" else (12 - width) // stride + 1
+        result = typed(1, size, size, 4)
+        window = {"padding": padding, "stride_h": stride, "stride_w": stride}
+        yield builtin("CONV_2D", [x, *weights((4, width, width, 4), 0, x.type)], result, **window)
+        operands = [x, *weights((1, width, width, 4), 3, x.type)]
+        yield builtin("DEPTHWISE_CONV_2D", operands, result, depth_multiplier=1, **window)
+        for code in ("MAX_POOL_2D", "AVERAGE_POOL_2D"):
+            yield builtin(code, [x], result, filter_height=width, filter_width=width, **window)
+    for factor in (2, 3, 4):
+        result = typed(1, 12 * factor, 12 * factor, 4)
+        kernel, bias = weights((4, 4, 4, 4), 0, x.type)
+        operands = [const(result.shape, i32), kernel, x, bias]
+        yield builtin("TRANSPOSE_CONV", operands, result, stride_h=factor, stride_w=factor)
+        for code in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"):
+            for centres in (False, True):
+                operands = [x, const(result.shape[1:3], i32)]
+                yield builtin(code, operands, result, half_pixel_centers=centres)
+    for shape, axis in itertools.product([(1, 5, 6, 128), (1, 1, 6, 127), (2, 5, 6, 7)], (2, 3)):
+        y, rest = Param(typed(*shape), "x"), shape[:axis] + shape[axis + 1 :]
+        yield builtin("MEAN", [y, const([axis], i32)], typed(*rest))
+        yield builtin("ARG_MAX", [y, const(axis, i32)], Type(i32, rest), output_type="INT32")
+    operands = [x, *(const(v, i32) for v in ((0, 0, 0, 0), x.shape, (1, 2, 3, 1)))]
+    yield builtin("STRIDED_SLICE", operands, typed(1, 6, 4, 4))
+
+
+def file_of(*ops):
+    """The bytes of a file with only `ops`, whose results are numbered, and inputs for it."""
+    params = {x: op.code for op in ops for x in op.operands if isinstance(x, Param)}
+    names = tuple(f"result{index}" for index in range(len(ops)))
+    module = Module({DEFAULT_SIGNATURE: Signature(Function(params, ops), names)})
     with tempfile.TemporaryFile() as file:
         write_model(export_model(module, {}), file)
         file.seek(0)
-        return file.read(), {x.name: _drawn(x, op.code) for x in params}
+        return file.read(), {x.name: _drawn(x, code) for x, code in params.items()}
 
 
 def _drawn(x, code):

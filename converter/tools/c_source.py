@@ -90,8 +90,10 @@ def write_c_source(file: Path, source: Path, header: Path) -> None:
 def _header(model: Table, name: str, size: int) -> str:
     codes, known = operator_codes(model), load_target("micro").rows or {}
     operators = [op for graph in model["subgraphs"] for op in graph["operators"] or ()]
-    used = {(codes[i], model["operator_codes"][i]["custom_code"]) for i in
-            {op["opcode_index"] for op in operators}}
+    used = {
+        (codes[i], model["operator_codes"][i]["custom_code"])
+        for i in {op["opcode_index"] for op in operators}
+    }
     if missing := sorted({code for code, _ in used} - known.keys()):
         cause = f"TensorFlow Lite Micro has no {', '.join(missing)}"
         raise refusal(cause, "convert with --target micro")
@@ -99,7 +101,9 @@ def _header(model: Table, name: str, size: int) -> str:
     customs = {custom or "" for code, custom in used if code == "CUSTOM"}
     methods |= {_CUSTOM_METHODS[custom] for custom in customs & _CUSTOM_METHODS.keys()}
     own = sorted(customs - _CUSTOM_METHODS.keys())
-    handles = (op["builtin_options"] for op in operators if codes[op["opcode_index"]] == "VAR_HANDLE")
+    handles = (
+        op["builtin_options"] for op in operators if codes[op["opcode_index"]] == "VAR_HANDLE"
+    )
     return _HEADER.format(
         name=name,
         macro=name.upper(),

@@ -20,7 +20,9 @@ class Micro:
         model = read_model(data)
         self._graph = model["subgraphs"][0]
         self._signatures = {s["signature_key"]: s for s in model["signature_defs"] or ()}
-        self._interpreter = runtime.Interpreter.from_bytes(data, arena_size=predict_arena(model).size)
+        self._interpreter = runtime.Interpreter.from_bytes(
+            data, arena_size=predict_arena(model).size
+        )
 
     def call(
         self, signature: str, feeds: dict[str, NDArray[Any]], outputs: list[str]
