@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tflconv.export import written_ops
-from tflconv.ir.diagnostics import Location, printable
+from tflconv.ir.diagnostics import ConversionError, Location, printable
 from tflconv.texts import saving
 from tflconv.tools.inspection import Facts, inspect_file
 from tflconv.tools.origin import Origin
@@ -24,6 +24,7 @@ from tflconv.tools.summary import Summary, format_bytes, format_type, summary_ro
 
 if TYPE_CHECKING:
     from tflconv.tools.compare import CheckReport
+    from tflconv.tools.quantizing import Quantized
 
 #: The rows on a page of the table; the script has the same number.
 _PAGE = 50
@@ -54,20 +55,41 @@ def write_conversion(
 ) -> None:
     """`check` may be the reason why there is none."""
     facts, ops = inspect_file(file), written_ops(origin.lowered)
-    keys = {signature["subgraph"]: key for key, signature in facts["signatures"].items()}
-    errors = {(row["signature"], row["node"], row["op"]): row for row in _errors(origin)}
     for layer in facts["layers"]:
-        layer["source"] = source = ops[layer["subgraph"]][layer["index"]].location
-        layer["error"] = errors.pop((keys.get(layer["subgraph"]), source.name, layer["op"]), {})
+        layer["source"] = ops[layer["subgraph"]][layer["index"]].location
+    if origin.quantized and origin.quantized.work.samples:
+        _add_quantization_errors(facts, origin.quantized)
+    elif not isinstance(check, str):
+        _add_source_errors(facts, file, origin, summary)
     _write(path, file.name, facts, [*_rows(summary), *file_rows(facts)], _check(check))
 
 
-def _errors(origin: Origin) -> list[Facts]:
-    if origin.quantized and origin.quantized.work.samples:
-        from tflconv.tools.layer_errors import layer_errors
+def _add_quantization_errors(facts: Facts, quantized: "Quantized") -> None:
+    from tflconv.tools.layer_errors import layer_errors
 
-        return layer_errors(origin.quantized.plan, origin.quantized.work)[::-1]
-    return []
+    keys = {signature["subgraph"]: key for key, signature in facts["signatures"].items()}
+    rows = layer_errors(quantized.plan, quantized.work)
+    errors = {(row["signature"], row["node"], row["op"]): row for row in reversed(rows)}
+    for layer in facts["layers"]:
+        key = keys.get(layer["subgraph"]), layer["source"].name, layer["op"]
+        layer["error"] = errors.pop(key, {})
+
+
+def _add_source_errors(facts: Facts, file: Path, origin: Origin, summary: Summary) -> None:
+    """A node's error goes to the last op that does its work."""
+    from tflconv.tools.check import node_errors
+    from tflconv.tools.runtime import RunError
+
+    try:
+        ratios = node_errors(file, origin, summary)
+    except (RunError, ConversionError):  # the check says why it does not run
+        return
+    for layer in reversed(facts["layers"]):
+        nodes = layer["source"], *_fused(layer["source"])
+        if layer["subgraph"] == 0 and (
+            found := [ratios.pop(n.name) for n in nodes if n.name in ratios]
+        ):
+            layer["error"] = {"accumulated_db": found[-1]}
 
 
 def _write(
