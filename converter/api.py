@@ -65,6 +65,9 @@ def convert(
     *,
     shape: Mapping[str, Sequence[int | None]] | None = None,
     dim: Mapping[str, int] | None = None,
+    from_tensors: str | Iterable[str] = (),
+    to_tensors: str | Iterable[str] = (),
+    max_detections: int | None = None,
     channels_last: str | Iterable[str] = (),
     unroll: bool = False,
     signatures: SignatureSizes | None = None,
@@ -97,6 +100,9 @@ def convert(
         output: Where to write the file. Without it, use the result's `save`.
         shape: Sizes for inputs, by name. None leaves a size open.
         dim: Sizes for named dimensions, such as `{"batch": 1}`.
+        from_tensors: Tensors of the source that become inputs. What comes before them is left out.
+        to_tensors: Tensors of the source that become the outputs.
+        max_detections: Rows that each NonMaxSuppression gives. Spare ones hold -1.
         channels_last: Inputs and outputs whose channels go last, or "auto" for the images.
         unroll: Write out the steps of recurrent layers, and of loops with a fixed trip count.
         signatures: The source at several sizes, such as `{"decode": {"seq": 1}}`.
@@ -133,6 +139,11 @@ def convert(
     observe = _dumper(Path(dump_ir)) if dump_ir else _unobserved
     with collecting_warnings() as warnings, unrolling(unroll), extended(extensions):
         quantizer = _quantizer(request, mean, std)
+        starts, ends = _names(from_tensors), _names(to_tensors)
+        if starts or ends or max_detections is not None:
+            from tflconv.tools.editing import edit_sources
+
+            sources, sizes = edit_sources(sources, sizes, starts, ends, max_detections)
         imported, entries, files = load_entries(sources, sizes, signatures or {})
         if imported.original and (channels_last or state):
             raise not_for_tflite("--state" if state else "--channels-last")

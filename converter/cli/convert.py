@@ -30,6 +30,15 @@ def convert_command(
     dim: Annotated[
         Words, option("--dim", "NAME=SIZE", "Fix a named dimension in every input.")
     ] = None,
+    from_tensors: Annotated[
+        Words, option("--from", "TENSOR", "Start the model at this tensor, which becomes an input.")
+    ] = None,
+    to_tensors: Annotated[
+        Words, option("--to", "TENSOR", "End the model at this tensor, which becomes an output.")
+    ] = None,
+    max_detections: Annotated[
+        int | None, option("--max-detections", "N", "Give NonMaxSuppression N rows; -1 pads.")
+    ] = None,
     channels_last: Annotated[
         Words, option("--channels-last", "NAME", "Make an input or output NHWC; auto picks images.")
     ] = None,
@@ -125,6 +134,9 @@ def convert_command(
             output,
             shape={k: words.sizes(v) for k, v in words.pairs("--shape", shape, "NAME=1,3,224,224")},
             dim={k: words.size(v) for k, v in words.pairs("--dim", dim, "NAME=1")},
+            from_tensors=from_tensors or (),
+            to_tensors=to_tensors or (),
+            max_detections=max_detections,
             channels_last=channels_last or (),
             unroll=unroll,
             signatures=words.signatures(signature),
