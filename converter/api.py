@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tflconv.entries import SignatureSizes, families_of, load_entries
 from tflconv.export import export_model
 from tflconv.files import replacing
-from tflconv.ir.diagnostics import bad_option, collecting_warnings, refusal
+from tflconv.ir.diagnostics import bad_option, collecting_warnings, refusal, refusing
 from tflconv.ir.examples import Assignment, example_sizes
 from tflconv.ir.extensions import Extensions, extended
 from tflconv.ir.function import Module
@@ -46,16 +47,25 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
+#: For each conversion that is running, the collector's thresholds from before the first of them.
+_thresholds: list[tuple[int, int, int]] = []
+_thresholds_lock = Lock()
+
+
 @contextmanager
 def _long_work() -> Iterator[None]:
     """One line for all progress bars, and few searches for garbage in graphs that hold little."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(thresholds[0] and max(thresholds[0], 100_000))
+    with _thresholds_lock:
+        _thresholds.append(before := _thresholds[0] if _thresholds else gc.get_threshold())
+        gc.set_threshold(before[0] and max(before[0], 100_000))
     try:
-        with Progress("converting"):
+        with Progress("converting"), refusing():
             yield
     finally:
-        gc.set_threshold(*thresholds)
+        with _thresholds_lock:
+            _thresholds.pop()
+            if not _thresholds:
+                gc.set_threshold(*before)
 
 
 @_long_work()

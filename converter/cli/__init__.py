@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from typing import Any
 
@@ -46,6 +47,8 @@ def _run(application: typer.Typer, convert_words: list[str]) -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     # Modules and graphs live to the end, so searching them for garbage is wasted.
     gc.set_threshold(20_000_000)
+    # As Ctrl-C does, a polite kill unwinds, which removes a half-written draft.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         # On Windows it is Typer that expands wildcards.
         if os.name != "nt" and (arguments := plain_arguments(convert_command, convert_words)):

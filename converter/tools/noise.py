@@ -36,8 +36,8 @@ def output_parts(signature: Signature) -> dict[str, Parts]:
 def _parts(x: Value, depth: int = _MAX_DEPTH) -> Parts | None:
     if not (depth and isinstance(x, Builtin) and x.operands):
         return None
-    if x.code == "CONCATENATION":
-        axis, starts = x.options["axis"] % x.rank, []
+    if x.code == "CONCATENATION" and all(part.rank == x.rank > 0 for part in x.operands):
+        axis, starts = x.options.get("axis", 0) % x.rank, []
         offsets = accumulate((part.shape[axis] for part in x.operands), initial=0)
         for part, offset in zip(x.operands, offsets, strict=False):
             inner = _parts(part, depth - 1)
