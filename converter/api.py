@@ -180,7 +180,7 @@ def convert(
     seconds = time.perf_counter() - started
     summary = summarize(lowered, tables, path.stat().st_size, seconds, warnings)
     summary |= {"quantization": quantized.summary} if quantized else {}
-    origin = Origin(entries, files, imported, turned, retyped, lowered, quantized)
+    origin = Origin(entries, files, imported, turned, retyped, lowered, quantized, extensions)
     return Model(path.absolute(), owner, summary, origin)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import typer
 
 from tflconv.cli.bench import bench_command
+from tflconv.cli.check import check_command
 from tflconv.cli.common import VersionFlag
 from tflconv.cli.convert import convert_command
 from tflconv.cli.ops import ops_command
@@ -34,6 +35,7 @@ def _root(version: VersionFlag = False) -> None:
 
 convert_app.command()(convert_command)
 app.command("convert")(convert_command)
+app.command("check")(check_command)
 app.command("ops")(ops_command)
 app.command("bench")(bench_command)
 

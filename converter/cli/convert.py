@@ -10,6 +10,7 @@ import typer
 
 import tflconv
 from tflconv.cli import words
+from tflconv.cli.check import ReproducerOption, present
 from tflconv.cli.common import JsonFlag, Status, VersionFlag, flag, option, reporting
 from tflconv.ir.diagnostics import bad_option, printable
 
@@ -103,6 +104,7 @@ def convert_command(
     inputs: Annotated[
         Path | None, option("--inputs", "FILE.npz", "Check on these inputs, not seeded ones.")
     ] = None,
+    reproducer: ReproducerOption = None,
     as_json: JsonFlag = False,
     dump_ir: Annotated[
         Path | None, option("--dump-ir", "DIR", "Write the IR after each pass.")
@@ -121,7 +123,7 @@ def convert_command(
             protect_inputs(found_recipe, filter(None, [recipe, *sources.values()]))
         if layer_errors and not calibration:
             raise bad_option("--layer-errors needs samples", "add --quantize and --calibration")
-        feeds = None
+        feeds, check = None, check or reproducer is not None
         if check or inputs:
             from tflconv.sources import open_source
             from tflconv.tools.check import require_runtimes
@@ -177,8 +179,7 @@ def convert_command(
             show(format_layer_errors(result["layer_errors"]))
         report = converted.check(feeds) if check or inputs else None
         if report is not None:
-            result["check"] = report.to_dict()
-            show(report)
+            result["check"] = present(report, reproducer, as_json)
         if as_json:
             print(json.dumps(result))
     if report is not None and not report.passed:

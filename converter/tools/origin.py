@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tflconv.entries import Entry
+from tflconv.ir.extensions import Extensions
 from tflconv.ir.function import Module
 
 if TYPE_CHECKING:
@@ -24,3 +25,4 @@ class Origin(NamedTuple):
     #: As written, in TFL ops.
     lowered: Module
     quantized: "Quantized | None"
+    extensions: Extensions
