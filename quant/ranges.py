@@ -15,8 +15,6 @@ _TAIL = 1e-4
 _SHARES = np.geomspace(1, 1 / 64, 40)
 #: Calibration has not seen the largest values that will come, and 16 bits can spare the room.
 _HEADROOM_16 = 2.0
-#: Clipping errs to one side, so its errors add up where those of rounding cancel.
-CLIPPING_WEIGHT = 4.0
 
 
 def grid_for(low: float, high: float, dtype: DType) -> Quantization:
@@ -56,7 +54,7 @@ def range_of(seen: TensorStatistics, method: str, curve: Curve | None) -> tuple[
     # Zero is on every grid.
     rounded = (counts * slopes**2)[abs(values) > 1e-30].sum()
     steps = (highs - lows[:, None]) / 255
-    errors = rounded * steps**2 / 12 + CLIPPING_WEIGHT * (below[:, None] + above)
+    errors = rounded * steps**2 / 12 + below[:, None] + above
     row, column = np.unravel_index(errors.argmin(), errors.shape)
     return float(lows[row]), float(highs[column])
 

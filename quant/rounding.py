@@ -80,22 +80,22 @@ def compensated_blocks(matrix: Array, gram: Array, size: int) -> tuple[Array, Ar
     order = (blocks[:, None] * size + np.argsort(-power[blocks], kind="stable")).ravel()
     damped = gram[np.ix_(order, order)].astype(np.float64)
     damped[np.diag_indices(len(order))] += DAMPING * np.median(power) + 1e-6 * power.max() + 1e-20
-    spread = np.linalg.cholesky(np.linalg.inv(damped)).astype(np.float32)
-    pivots = spread.diagonal().copy()
-    spread /= pivots
-    columns, codes = matrix.T[order], np.empty(matrix.shape[::-1], np.int8)
+    # An upper factor says directly how much of each earlier error a column takes on.
+    factor = np.linalg.cholesky(damped[::-1, ::-1])[::-1, ::-1]
+    pivots = factor.diagonal().astype(np.float32)
+    shares = np.ascontiguousarray((factor / pivots).T, np.float32)
+    errors, codes = matrix.T[order], np.empty(matrix.shape[::-1], np.int8)
     scales = np.empty((len(matrix), count), np.float16)
     for index, block in enumerate(blocks):
         start, stop = index * size, (index + 1) * size
-        importance = (pivots[start:stop].min() / pivots[start:stop, None]) ** 2
-        scales[:, block] = _searched(columns[start:stop], importance)
+        aims = errors[start:stop] + shares[start:stop, :start] @ errors[:start]
+        importance = (pivots[start:stop, None] / pivots[start:stop].max()) ** 2
+        scales[:, block] = _searched(aims, importance)
         scale = scales[:, block].astype(np.float32)
-        for at in range(start, stop):
-            # Each finished column has been replaced by its error.
-            column = columns[at] - spread[at, start:at] @ columns[start:at]
-            codes[order[at]] = levels = np.rint(column / scale).clip(-8, 7)
-            columns[at] = column - levels * scale
-        columns[stop:] -= spread[stop:, start:stop] @ columns[start:stop]
+        for at, aim in enumerate(aims, start):
+            levels = np.rint((aim + shares[at, start:at] @ errors[start:at]) / scale).clip(-8, 7)
+            codes[order[at]] = levels
+            errors[at] -= levels * scale  # until now, it held the column itself
     return np.ascontiguousarray(codes.T), scales
 
 
