@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tflconv.ir.diagnostics import bad_option, refusal, suggestion, warn
 from tflconv.stablehlo import interface
-from tflconv.stablehlo.importer import MAX_DEPTH, MAX_EXPANSION
+from tflconv.ir.limits import MAX_DEPTH, MAX_EXPANSION, too_deep, too_many_nodes
 from tflconv.stablehlo.parser import parse
 from tflconv.stablehlo.places import Locator
 from tflconv.stablehlo.syntax import Argument, Func, MlirType, Op, TensorType

@@ -128,7 +128,8 @@ def _interface(graph: Table) -> Iterator[str]:
         for position, index in enumerate(() if graph[f"{side}s"] is None else graph[f"{side}s"]):
             tensor = graph["tensors"][index]
             shape = [] if tensor["shape"] is None else tensor["shape"].tolist()
-            line = f"{side}({position}): {_quoted(tensor['name'] or '')}, {tensor['type'].lower()}{shape}"
+            name, dtype = _quoted(tensor["name"] or ""), str(tensor["type"]).lower()
+            line = f"{side}({position}): {name}, {dtype}{shape}"
             grid = tensor["quantization"] or {}
             if grid.get("scale") is not None and grid["zero_point"] is not None:
                 line += f", scale {grid['scale'][0]:.9g}, zero point {grid['zero_point'][0]}"
