@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 
 import numpy as np
@@ -18,6 +18,7 @@ from tflconv.files import map_file
 from tflconv.ir.diagnostics import ConversionError, collecting_warnings
 from tflconv.ir.extensions import extended
 from tflconv.ir.types import Array
+from tflconv.schema.fields import Table
 from tflconv.tflite.load import entry_points
 from tflconv.tflite.tables import read_tables
 from tflconv.tflite.tensors import DTYPES
@@ -108,16 +109,12 @@ class _Search:
         outputs = list(self._seen.file_outputs)
         arrays = self._runtime.call(key, self._seen.file_inputs, [*outputs, *tables])
         self._on_builtins = self._seen._replace(file_outputs={k: arrays[k] for k in outputs})
-        real = []
-        for index, table in tables.items():
-            grid, array = table["quantization"], arrays[index]
-            if grid and grid["scale"] is not None and len(grid["scale"]) == 1:
-                zero = 0 if grid["zero_point"] is None else grid["zero_point"][:1].sum()
-                real.append((array.astype(np.float32) - int(zero)) * grid["scale"][0])
-            real.append(array)
-        self.haystack = Haystack(real)
-        self._tensor_names = {re.sub(r"(:\d+)+$", "", t["name"]) for t in tables.values()}
-        self._tensor_names.update(t["name"] for t in tables.values())
+        real = [_real(arrays[index], table) for index, table in tables.items()]
+        self.haystack = Haystack([*real, *(x for x in arrays.values() if x.dtype.kind != "f")])
+        #: By source node, the last of the tensors that our files name after it.
+        self._named: dict[str, Array] = {}
+        for table, array in zip(tables.values(), real, strict=True):
+            self._named[table["name"]] = self._named[re.sub(r":\d+$", "", table["name"])] = array
 
     def divergence(self, wrong: Sequence[str], is_rounded: bool) -> Divergence:
         limit, least_db = self._limit(wrong, is_rounded), self._pairing.least_db
@@ -126,7 +123,8 @@ class _Search:
         narrowing = Narrowing(self._graph, self.values, self._live, self._runtime, limit)
         culprit, group = self._first(suspects, limit) if suspects else (None, [])
         if self._subject.extensions and least_db is None:
-            guesses = group, with_ancestors(self._graph.steps, ends)
+            near = with_ancestors(self._graph.steps, (y for step in group for y in step.outputs))
+            guesses = group, near[-2 * _REACH :], with_ancestors(self._graph.steps, ends)
             with extended(self._subject.extensions), collecting_warnings():
                 steps = narrowing.narrow(guesses, is_rounded)
             if steps:
@@ -187,7 +185,7 @@ class _Search:
 
     def _has_tensor(self, step: Step) -> bool:
         """Whether the file has a tensor named after it. An output's has the output's name."""
-        return step.label in self._tensor_names or any(
+        return step.label in self._named or any(
             self._graph.outputs[name] in step.outputs for name in self._pairing.outputs
         )
 
@@ -195,7 +193,7 @@ class _Search:
         """The likeliest of the suspects, and all that may share its kernel."""
         first = next((step for step in suspects if not self._is_scaled(step, limit)), suspects[-1])
         rest = suspects[suspects.index(first) :]
-        has_names = any(step.label in self._tensor_names for step in self.steps)
+        has_names = any(step.label in self._named for step in self.steps)
         named = (s for s in rest if self._has_tensor(s) and not self._is_scaled(s, limit))
         culprit = next(named, first) if has_names else first
         group = with_ancestors(rest, culprit.outputs)[-_MAX_FUSED:]
@@ -203,14 +201,25 @@ class _Search:
         for step in reversed(self.steps):
             if step.op in _MOVES and any(step.outputs[0] in later.inputs for later in group):
                 group += [step] * (step not in group)
+        before = [s for s in self.steps if any(s.outputs[0] in later.inputs for later in group)]
+        overshooting = [s for s in before if s not in suspects and self._overshoots(s, limit)]
+        group += overshooting
         last = culprit
         for _ in range(_MAX_FUSED // 2):
             match self._read.get(last.outputs[0]):
                 case [after] if self._live.intersection(after.inputs) == {last.outputs[0]} and (
-                    after.label not in self._tensor_names and self._keeps_size(after)
+                    after.label not in self._named and self._keeps_size(after)
                 ):
                     group.append(last := after)
-        return culprit, [step for step in self.steps if step in group]
+        return [*overshooting, culprit][0], [step for step in self.steps if step in group]
+
+    def _overshoots(self, step: Step, limit: float) -> bool:
+        """Whether its ops pass through the right value, and go on to end with another."""
+        last, y = self._named.get(step.label), self.values.get(step.outputs[0])
+        if last is None or y is None or last.size != y.size or len(step.outputs) > 1:
+            return False
+        twins = (self.values.get(s.outputs[0], y) for s in self.steps if s.label == step.label)
+        return min(map(partial(Haystack([last]).nearest, limit=limit), twins)) == math.inf
 
     def _keeps_size(self, step: Step) -> bool:
         names = (*self._live.intersection(step.inputs), *step.outputs)
@@ -220,7 +229,7 @@ class _Search:
         """Whether the file holds its result but for a factor that a node nearby was folded into."""
         at = self.steps.index(step)
         nearby = self.steps[max(at - _REACH, 0) : at + _REACH]
-        folded = (s for s in nearby if s.op in _SCALINGS and s.label not in self._tensor_names)
+        folded = (s for s in nearby if s.op in _SCALINGS and s.label not in self._named)
         scales = [c**power for c in self._factors(folded) for power in (1, -1, 2)]
         y = self.values.get(step.outputs[0])
         return y is not None and self.haystack.nearest(y, limit, scales) < math.inf
@@ -230,8 +239,16 @@ class _Search:
             names = [*self._live.intersection(step.inputs), *step.outputs]
             if len(names) == 2 and all(name in self.values for name in names):
                 before, after = (self.values[name].sum(dtype=np.float64) for name in names)
-                if before and after and np.isfinite([before, after]).all():
+                if 0 < abs(before) < 1e30 and 1e-9 < abs(after / before) < 1e9:
                     yield float(after / before)
+
+
+def _real(array: Array, tensor: Table) -> Array:
+    grid = tensor["quantization"]
+    if not grid or grid["scale"] is None or len(grid["scale"]) != 1 or array.dtype.kind == "f":
+        return array
+    zero = 0 if grid["zero_point"] is None else int(grid["zero_point"][:1].sum())
+    return (array.astype(np.float32) - zero) * np.float32(grid["scale"][0])
 
 
 def _is_number(kind: str) -> bool:

@@ -33,38 +33,45 @@ def essence(x: Array) -> Array:
     return x
 
 
+def _norm(x: Array) -> float:
+    return float(np.linalg.norm(np.where(abs(x) < np.float32(_HUGE), x, 0).astype(np.float64)))
+
+
 class Haystack:
     """A file's tensors, as real numbers."""
 
     def __init__(self, tensors: Iterable[Array]) -> None:
-        self._by_size: dict[int, list[Array]] = defaultdict(list)
+        self._by_size: dict[int, list[tuple[float, Array]]] = defaultdict(list)
         for tensor in map(essence, tensors):
-            self._by_size[tensor.size].append(tensor.reshape(-1))
+            self._by_size[tensor.size].append((_norm(tensor), tensor.reshape(-1)))
 
-    def nearest(self, value: Array, limit: float, scales: Sequence[float] = (1.0,)) -> float:
+    def nearest(self, value: Array, limit: float, scales: Iterable[float] = (1.0,)) -> float:
         """The distance of a tensor that holds `value` times one of `scales`, or else infinity."""
         value = essence(value)
         if not value.size:
             return 0
-        for tensor, axes, scale in self._likely(value, 3 * limit, scales):
-            wanted = value.transpose(axes).reshape(-1)
-            if (error := float(distance(tensor / scale, wanted))) <= limit:
-                return error
+        norm = _norm(value)
+        for scale in scales:
+            # No order of the axes changes a norm, so most tensors need no closer look.
+            wanted = norm * abs(scale)
+            each = self._by_size.get(value.size, ())
+            tensors = [tensor for size, tensor in each if abs(size - wanted) <= limit * wanted]
+            scaled = value if scale == 1 or not tensors else value * np.float64(scale)
+            for tensor, axes in _likely(tensors, scaled, 3 * limit) if tensors else ():
+                if (error := float(distance(tensor, scaled.transpose(axes).ravel()))) <= limit:
+                    return error
         return math.inf
 
-    def _likely(
-        self, value: Array, limit: float, scales: Sequence[float]
-    ) -> Iterator[tuple[Array, tuple[int, ...], float]]:
-        if not (tensors := self._by_size.get(value.size)):
-            return
-        axes = range(value.ndim)
-        orders = list(permutations(axes)) if value.ndim <= _MAX_RANK else [tuple(axes)]
-        # The same places in each tensor, and what each order of the axes would have there.
-        places = np.random.default_rng(0).integers(value.size, size=_SAMPLES)
-        wanted = np.stack([value.transpose(order).flat[places] for order in orders])
-        got = np.stack([tensor[places] for tensor in tensors])
-        for scale in scales:
-            errors = distance(got[:, None] / scale, wanted)
-            for flat in np.argsort(errors, None, kind="stable")[:8]:
-                if errors.flat[flat] <= limit:
-                    yield tensors[flat // len(orders)], orders[flat % len(orders)], scale
+
+def _likely(
+    tensors: Sequence[Array], value: Array, limit: float
+) -> Iterator[tuple[Array, tuple[int, ...]]]:
+    """Tensors and orders of the axes that agree at a few places, the best first."""
+    axes = range(value.ndim)
+    orders = list(permutations(axes)) if value.ndim <= _MAX_RANK else [tuple(axes)]
+    places = np.random.default_rng(0).integers(value.size, size=_SAMPLES)
+    wanted = np.stack([value.transpose(order).flat[places] for order in orders])
+    errors = distance(np.stack([tensor[places] for tensor in tensors])[:, None], wanted)
+    for flat in np.argsort(errors, None, kind="stable")[:8]:
+        if errors.flat[flat] <= limit:
+            yield tensors[flat // len(orders)], orders[flat % len(orders)]
