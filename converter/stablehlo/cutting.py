@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tflconv.ir.diagnostics import bad_option, refusal, suggestion, warn
-from tflconv.stablehlo import interface
+from tflconv.ir.diagnostics import bad_option, suggestion, warn
 from tflconv.ir.limits import MAX_DEPTH, MAX_EXPANSION, too_deep, too_many_nodes
+from tflconv.stablehlo import interface
 from tflconv.stablehlo.parser import parse
 from tflconv.stablehlo.places import Locator
 from tflconv.stablehlo.syntax import Argument, Func, MlirType, Op, TensorType
@@ -71,7 +71,7 @@ class _Module:
         *ops, last = function.body.ops
         self._calls, self._count = self._calls + 1, self._count + len(ops) + 1
         if depth > MAX_DEPTH or self._count > MAX_EXPANSION:
-            raise refusal("calls are nested too deep, or without end", "write recursion as a loop")
+            raise too_deep() if depth > MAX_DEPTH else too_many_nodes()
         suffix = f".call{self._calls}" if depth else ""
         self._types.update({(entry, a.name): a.type for a in function.body.arguments if not depth})
         for op in ops:
