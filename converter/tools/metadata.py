@@ -180,14 +180,14 @@ def _pixel_inputs(inputs: Mapping[str, Value]) -> list[str]:
 
 def _normalize(slot: Table, x: Value, scaling: Normalization) -> None:
     mean, std = scaling
-    if mean.size not in (1, *x.shape):
-        scaling.check_channels(slot.get("name", ""), _channels(x) or 1)
+    if (channels := _channels(x)) or mean.size not in x.shape:
+        scaling.check_channels(slot.get("name", ""), channels or 1)
     if (mean == mean[0]).all() and (std == std[0]).all():
         mean, std = mean[:1], std[:1]
     units = [u for u in slot.get("process_units") or () if _kind(u) != "NormalizationOptions"]
     options = "NormalizationOptions", {"mean": mean, "std": std}
     slot["process_units"] = [{"options": options}, *units]
-    if channels := _channels(x):
+    if channels:
         image = "ImageProperties", {"color_space": _COLORS[channels]}
         slot["content"] = slot.get("content") or {"content_properties": image}
         slot["stats"] = {"min": (0 - mean) / std, "max": (255 - mean) / std}
