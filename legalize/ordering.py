@@ -28,7 +28,7 @@ def aligned(size: int) -> int:
 
 def packed_size(buffers: Sequence[Buffer]) -> int:
     """As TFLite Micro packs them: largest first, each in the lowest gap that its time leaves."""
-    ordered = sorted(buffers[::-1], key=lambda buffer: -buffer.size)
+    ordered = sorted(buffers, key=lambda buffer: buffer.size)[::-1]
     firsts, lasts = (np.array([buffer[side] for buffer in ordered]) for side in (1, 2))
     spans: list[tuple[int, int]] = []
     for count, new in enumerate(ordered):
