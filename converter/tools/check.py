@@ -9,7 +9,6 @@ from typing import Any
 
 from tflconv.files import map_file
 from tflconv.ir.diagnostics import OptionError
-from tflconv.ir.extensions import extensions
 from tflconv.ir.function import State
 from tflconv.sources import Source
 from tflconv.tflite.tables import read_tables
@@ -66,7 +65,7 @@ def _subject(path: Path, origin: Origin, summary: Summary) -> Subject:
         path,
         name,
         tuple(map(as_source, origin.module.state)),
-        getattr(origin, "extensions", extensions()),
+        origin.extensions,
     )
 
 

@@ -15,7 +15,7 @@ from tflconv.ir.types import Array
 from tflconv.sources import Source
 from tflconv.texts import saving
 from tflconv.tools.feeds import save_feeds
-from tflconv.tools.noise import NoiseMeter, Parts, in_parts
+from tflconv.tools.noise import NoiseMeter, Parts, decibels, in_parts, powers
 
 #: A float may be off by this share of itself, and as much again of its tensor's typical magnitude.
 _TOLERANCE = 1e-3
@@ -37,7 +37,7 @@ class OutputError:
     max_error: float | None
     relative_error: float | None
     problem: str | None
-    #: Only for a quantized file.
+    #: The ratio of signal to noise, for floats that are not all zero.
     snr_db: float | None = None
 
 
@@ -141,6 +141,20 @@ class CheckReport:
         return "\n".join(map(printable, lines))
 
 
+def report_from(data: Mapping[str, Any]) -> CheckReport:
+    """The inverse of `to_dict`."""
+    runs = [
+        Run(
+            r["input_shapes"],
+            [OutputError(**y) for y in r["outputs"]],
+            r["problem"],
+            r["signature"],
+        )
+        for r in data["runs"]
+    ]
+    return CheckReport(runs, data["divergence"] and Divergence(**data["divergence"]), data["notes"])
+
+
 def require_vacant(folder: Path) -> None:
     """Makes the folder for a reproducer, whose files have the names that inputs often have."""
     try:
@@ -187,19 +201,21 @@ def compare(
         typical = ordinary.mean() if ordinary.size else 0.0
         close = np.isclose(a, b, share, share * typical + 1e-6 + slack, equal_nan=True)
         if quantized and not close.all():
-            noise, signal = np.linalg.norm((a - b)[~close]), np.linalg.norm(ordinary)
-            close = close | (noise <= _QUANTIZED_NOISE * signal)
+            stray = np.linalg.norm((a - b)[~close])
+            close = close | (stray <= _QUANTIZED_NOISE * np.linalg.norm(ordinary))
     elif quantized and want.dtype in (np.int8, np.uint8):
         close = np.abs(a - b) <= 1
     else:
         close = got == want
     error = float(np.max(np.abs(a - b), initial=0, where=~np.isnan(a - b)))
     relative = error / (float(ordinary.max(initial=0)) or 1)
+    signal, noise = powers(got, want) if want.dtype.kind == "f" else (0, 0)
+    ratio = round(decibels(signal, noise), 1) if signal else None
     if close.all():
-        return OutputError(name, True, error, relative, None)
+        return OutputError(name, True, error, relative, None, ratio)
     example = f"{got[~close].flat[0]} for {want[~close].flat[0]}"
     problem = f"{np.size(close) - close.sum()} of {np.size(close)} values differ, such as {example}"
-    return OutputError(name, False, error, relative, problem)
+    return OutputError(name, False, error, relative, problem, ratio)
 
 
 def compare_noise(

@@ -191,11 +191,11 @@ class _Search:
 
     def _first(self, suspects: list[Step], limit: float) -> tuple[Step, list[Step]]:
         """The likeliest of the suspects, and all that may share its kernel."""
-        first = next((step for step in suspects if not self._is_scaled(step, limit)), suspects[-1])
-        rest = suspects[suspects.index(first) :]
+        scaled = (s.outputs[0] for s in suspects[: 2 * _REACH] if self._is_scaled(s, limit))
+        excused = set(with_ancestors(suspects, scaled))
+        rest = [step for step in suspects if step not in excused] or suspects
         has_names = any(step.label in self._named for step in self.steps)
-        named = (s for s in rest if self._has_tensor(s) and not self._is_scaled(s, limit))
-        culprit = next(named, first) if has_names else first
+        culprit = next(filter(self._has_tensor, rest), rest[0]) if has_names else rest[0]
         group = with_ancestors(rest, culprit.outputs)[-_MAX_FUSED:]
         # A wrong move keeps all the values, and so passes for another layout.
         for step in reversed(self.steps):

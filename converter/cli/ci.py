@@ -1,0 +1,101 @@
+"""`tflconv ci`."""
+
+import json
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import typer
+from typer.models import OptionInfo
+
+from tflconv.cli.common import JsonFlag, Status, option, reporting
+from tflconv.cli.convert import convert_command
+from tflconv.ir.diagnostics import bad_option, suggestion
+
+
+def ci_command(
+    project: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[FILE]", readable=False, help="Default: tflconv.toml, or pyproject.toml."
+        ),
+    ] = None,
+    only: Annotated[list[str] | None, option("--only", "NAME", "Run only this model.")] = None,
+    jobs: Annotated[
+        int | None, option("--jobs", "N", "Models at a time. Default: one for each core.")
+    ] = None,
+    junit: Annotated[Path | None, option("--junit", "FILE.xml", "Write JUnit XML.")] = None,
+    markdown: Annotated[Path | None, option("--markdown", "FILE.md", "Write a summary.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Convert and check the models that a project lists, and hold them to their budgets."""
+    with reporting(project or "ci", as_json):
+        from tflconv.model import protect_inputs
+        from tflconv.texts import saving
+        from tflconv.tools import ci_reports
+        from tflconv.tools.ci import run_jobs
+        from tflconv.tools.project import files_of, find_project, load_project
+
+        if jobs is not None and jobs < 1:
+            raise bad_option(f"--jobs is {jobs}", "give 1 or more")
+        path = find_project(project)
+        models = {job.name: job for job in load_project(path, _convert_options())}
+        used = [
+            x for job in models.values() for xs in files_of(job, path.parent).values() for x in xs
+        ]
+        for written in filter(None, (junit, markdown)):
+            protect_inputs(written, [path, *used])
+            with suppress(OSError):  # writing it will say why
+                written.parent.mkdir(parents=True, exist_ok=True)
+        for name in (name for name in only or () if name not in models):
+            raise bad_option(f"--only: no model is called '{name}'", suggestion(name, models))
+        chosen = [job for name, job in models.items() if not only or name in only]
+        outcomes = []
+        with _cancellable(), closing(run_jobs(chosen, path.parent, jobs or _cores())) as running:
+            for outcome in running:
+                outcomes.append(outcome)
+                if not as_json:
+                    print(ci_reports.as_text(outcome), flush=True)
+        for flag, file, write in (
+            ("--junit", junit, ci_reports.as_junit),
+            ("--markdown", markdown, ci_reports.as_markdown),
+        ):
+            if file:
+                with saving(file, flag) as saved:
+                    saved.write(write(outcomes))
+        statuses = {outcome.status for outcome in outcomes}
+        result = {"passed": statuses == {"passed"}, "models": [x._asdict() for x in outcomes]}
+        print(json.dumps(result) if as_json else ci_reports.tally(outcomes))
+    if statuses != {"passed"}:
+        raise typer.Exit(Status.REFUSED if "error" in statuses else Status.CHECK_FAILED)
+
+
+def _convert_options() -> dict[str, Any]:
+    """Read off the command, so that a project can give whatever a command line can."""
+    found = {}
+    for annotation in convert_command.__annotations__.values():
+        kind, info = get_args(annotation) or (None, None)
+        if isinstance(info, OptionInfo) and not info.callback:
+            spellings = [str(info.default), *(info.param_decls or ())]
+            found |= {word[2:]: kind for word in spellings if word.startswith("--")}
+    del found["json"]
+    return found
+
+
+def _cores() -> int:
+    usable = getattr(os, "sched_getaffinity", None)
+    return len(usable(0)) if usable else os.cpu_count() or 1
+
+
+@contextmanager
+def _cancellable() -> Iterator[None]:
+    """A runner cancels with SIGTERM, which would otherwise leave the conversions running."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
