@@ -29,9 +29,8 @@ def given_labels(labels: Labels) -> list[str]:
 
 def source_labels(properties: Mapping[str, bytes]) -> list[str]:
     for key in (key for key in properties if folded(key) in _KEYS):
-        text = properties[key].decode(errors="replace").strip()
-        # One plain line might be a list with any separator.
-        if (text.startswith(("[", "{")) or "\n" in text) and (names := _parsed(text)):
+        # One line might be a list with any separator.
+        if len(names := _parsed(properties[key].decode(errors="replace"))) > 1:
             return names
     return []
 

@@ -24,7 +24,8 @@ LABEL_KINDS = ("TENSOR_AXIS_LABELS", "TENSOR_VALUE_LABELS")
 #: The fields that a source's properties of the same names fill.
 TEXT_FIELDS = ("name", "description", "version", "author", "license")
 
-_COLORS = {1: "GRAYSCALE", 3: "RGB", 4: "RGB"}
+#: By the number of channels, the likeliest first.
+_COLORS = {3: "RGB", 1: "GRAYSCALE", 4: "RGB"}
 #: How many levels a quantized input's bytes may be from the pixels that they stand for.
 _PIXEL_SLACK = 4
 
@@ -164,13 +165,13 @@ def _files_named(value: Any) -> list[str]:
 def _channels(x: Value) -> int | None:
     """How many channels `x` has, if it is shaped like an image."""
     sizes = (x.shape[-1], x.shape[-3]) if x.rank in (3, 4) else ()
-    return next((size for size in sizes if isinstance(size, int) and size in _COLORS), None)
+    return next((count for count in _COLORS if count in sizes), None)
 
 
 def _pixel_inputs(inputs: Mapping[str, Value]) -> list[str]:
-    """The inputs that --mean and --std are about: the images with most channels, or the only."""
+    """The inputs that --mean and --std are about: those most like a photo, or the only one."""
     real = {k: x for k, x in inputs.items() if x.dtype.is_float or x.type.quantization}
-    ranks = {name: (x.rank, _channels(x)) for name, x in real.items() if _channels(x)}
+    ranks = {name: (_channels(x) == 3, x.rank) for name, x in real.items() if _channels(x)}
     names = [name for name, rank in ranks.items() if rank == max(ranks.values())]
     if not names and len(real) != 1:
         hint = "name the input with --input-type NAME=uint8, or leave them out"

@@ -191,7 +191,7 @@ def _details(layer: Facts) -> str:
     lines = [f"does {node}" for node in (source, *fused) if node.op]
     for side, verb in (("inputs", "reads"), ("outputs", "writes")):
         lines += [f"{verb} {slot['name']}: {format_tensor(slot)}" for slot in layer[side]]
-    kinds = " + ".join(node.op for node in (source, *fused) if node.op)
+    kinds = " + ".join(node.op.partition(",")[0] for node in (source, *fused) if node.op)
     name = f"<span>{_text(source.name or layer_name(layer))}</span>{_note(kinds)}"
     items = "".join(f"<li>{_text(line)}</li>" for line in lines)
     return f"<details><summary>{name}</summary><ul>{items}</ul></details>"
