@@ -47,7 +47,7 @@ def samples(kind, rank):
     def ints(*numbers):
         return const(numbers, i32)
 
-    x, y = Param(typed(*shape), "x"), Param(typed(*shape[:-2], 1, 4), "y")
+    x, y = Param(typed(*shape)), Param(typed(*shape[:-2], 1, 4))
     for code in UNARY.split():
         fixed = getattr(CONSTRAINTS.get(code), "output", None)
         result = x.type
@@ -79,7 +79,7 @@ def samples(kind, rank):
     yield builtin("STRIDED_SLICE", [x, start, ints(*shape), steps], typed(*lead, 2, 2))
     margins, padded = ints(*[(0, 0)] * len(lead), (1, 2), (0, 0)), typed(*lead, 6, 4)
     yield builtin("PAD", [x, margins], padded)
-    yield builtin("PADV2", [x, margins, Param(typed(), "y")], padded)
+    yield builtin("PADV2", [x, margins, Param(typed())], padded)
     yield builtin("MIRROR_PAD", [x, margins], padded)
     yield builtin("BROADCAST_TO", [y, ints(*shape)], x.type)
     yield builtin("TILE", [y, ints(*[1] * len(lead), 3, 1)], x.type)
@@ -87,7 +87,7 @@ def samples(kind, rank):
     yield builtin("DYNAMIC_UPDATE_SLICE", [x, y, start], x.type)
     yield builtin("GATHER", [x, ints(2)], y.type, axis=last - 1)
     yield builtin("BATCH_MATMUL", [x, y], typed(*lead, 3, 1), adj_y=True)
-    yield builtin("BATCH_MATMUL", [x, Param(typed(*lead, 4, 5), "y")], typed(*lead, 3, 5))
+    yield builtin("BATCH_MATMUL", [x, Param(typed(*lead, 4, 5))], typed(*lead, 3, 5))
     if rank != 4:
         return
     yield builtin(
@@ -139,7 +139,7 @@ def near_limits():
     def typed(*sizes):
         return Type(i8, sizes, KINDS["int8"][1])
 
-    x = Param(typed(1, 12, 12, 4), "x")
+    x = Param(typed(1, 12, 12, 4))
     for stride, width, padding in itertools.product((3, 4), (3, 9), ("SAME", "VALID")):
         size = 12 // stride if padding == "SAME" else (12 - width) // stride + 1
         result = typed(1, size, size, 4)
@@ -159,7 +159,7 @@ def near_limits():
                 operands = [x, const(result.shape[1:3], i32)]
                 yield builtin(code, operands, result, half_pixel_centers=centres)
     for shape, axis in itertools.product([(1, 5, 6, 128), (1, 1, 6, 127), (2, 5, 6, 7)], (2, 3)):
-        y, rest = Param(typed(*shape), "x"), shape[:axis] + shape[axis + 1 :]
+        y, rest = Param(typed(*shape)), shape[:axis] + shape[axis + 1 :]
         yield builtin("MEAN", [y, const([axis], i32)], typed(*rest))
         yield builtin("ARG_MAX", [y, const(axis, i32)], Type(i32, rest), output_type="INT32")
     operands = [x, *(const(v, i32) for v in ((0, 0, 0, 0), x.shape, (1, 2, 3, 1)))]
@@ -169,6 +169,8 @@ def near_limits():
 def file_of(*ops):
     """The bytes of a file with only `ops`, whose results are numbered, and inputs for it."""
     params = {x: op.code for op in ops for x in op.operands if isinstance(x, Param)}
+    for index, x in enumerate(params):
+        x.name = f"x{index}"
     names = tuple(f"result{index}" for index in range(len(ops)))
     module = Module({DEFAULT_SIGNATURE: Signature(Function(params, ops), names)})
     with tempfile.TemporaryFile() as file:
@@ -179,7 +181,7 @@ def file_of(*ops):
 
 def _drawn(x, code):
     """Never near zero, and positive where the op needs that."""
-    values = normal(*x.shape, seed=ord(x.name))
+    values = normal(*x.shape, seed=int(x.name[1:]))
     signs = 1 if code in ("LOG", "SQRT", "RSQRT", "POW", "CAST") else np.sign(values)
     real = signs * (0.5 + abs(values).clip(0, 2))
     if grid := x.type.quantization:

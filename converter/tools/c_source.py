@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tflconv.files import map_file, replacing
-from tflconv.ir.diagnostics import refusal
+from tflconv.ir.diagnostics import ConversionError, Unsupported
+from tflconv.ir.function import Module
 from tflconv.legalize.target import load_target
 from tflconv.schema.fields import Table
 from tflconv.schema.reader import read_model
@@ -72,8 +73,15 @@ ALIGNED const unsigned char {name}_data[{size}] = {{
 _END = b"};\n\n#ifdef __cplusplus\n}\n#endif\n"
 
 
-def write_c_source(file: Path, source: Path, header: Path) -> None:
-    """Neither takes its place until both are complete."""
+def write_c_source(file: Path, lowered: Module, source: Path, header: Path) -> None:
+    """`file` was written from `lowered`. Neither output appears until both are complete."""
+    # A `.tflite` source stores sizes for its open ones, and those are what the runtime uses.
+    micro = load_target("micro")._replace(static=not lowered.original)
+    for signature in lowered.signatures.values():
+        for op in signature.function.walk():
+            if cause := micro.why_not(op):
+                hint = "convert with --target micro"
+                raise ConversionError([Unsupported(cause, hint).at(op.location)])
     data = map_file(file)
     name = _identifier(source.stem)
     text = _header(read_model(data), name, len(data))
@@ -88,15 +96,12 @@ def write_c_source(file: Path, source: Path, header: Path) -> None:
 
 
 def _header(model: Table, name: str, size: int) -> str:
-    codes, known = operator_codes(model), load_target("micro").rows or {}
+    codes = operator_codes(model)
     operators = [op for graph in model["subgraphs"] for op in graph["operators"] or ()]
     used = {
         (codes[i], model["operator_codes"][i]["custom_code"])
         for i in {op["opcode_index"] for op in operators}
     }
-    if missing := sorted({code for code, _ in used} - known.keys()):
-        cause = f"TensorFlow Lite Micro has no {', '.join(missing)}"
-        raise refusal(cause, "convert with --target micro")
     methods = {_method(code) for code, _ in used if code != "CUSTOM"}
     customs = {custom or "" for code, custom in used if code == "CUSTOM"}
     methods |= {_CUSTOM_METHODS[custom] for custom in customs & _CUSTOM_METHODS.keys()}
