@@ -141,6 +141,7 @@ def _vector(array: Any) -> Any:
 def _slot(tensor: Table) -> Facts:
     shape = ["?" if size < 0 else size for size in tensor["sizes"]]
     slot = {"name": tensor["name"], "dtype": dtype_of(tensor).name, "shape": shape}
+    slot |= {"stored_shape": tensor["shape"]} if "?" in shape else {}
     grid = tensor["quantization"] or {}
     scales, zeros = (_vector(grid.get(k)) for k in ("scale", "zero_point"))
     if len(scales) == 1 and abs(scales[0]) < float("inf"):

@@ -41,6 +41,10 @@ def _short(text: str) -> str:
     return text if len(text) <= _WIDTH else f"{text[: _WIDTH - 3]}..."
 
 
+def _some(items: Sequence[str], shown: int = 3) -> str:
+    return ", ".join(items[:shown]) + f" and {len(items) - shown} more" * (len(items) > shown)
+
+
 def _signature_rows(signatures: Mapping[str, Facts]) -> Rows:
     for key, signature in signatures.items():
         yield "signature", key
@@ -49,21 +53,27 @@ def _signature_rows(signatures: Mapping[str, Facts]) -> Rows:
             yield from ((side, f"{x['name']}: {format_tensor(x)}") for x in slots[:_SHOWN_TENSORS])
             if len(slots) > _SHOWN_TENSORS:
                 yield "", f"and {len(slots) - _SHOWN_TENSORS} more"
-        is_open = any("?" in slot["shape"] for slot in signature["inputs"])
-        sizes = ", at the sizes stored in the file" * is_open
-        yield "cost", f"{format_count(signature['macs'])} multiply-accumulates{sizes}"
+        yield "cost", " ".join(format_cost(signature))
+
+
+def format_cost(signature: Facts) -> tuple[str, str]:
+    """The count, and what it counts."""
+    sizes = [f"{x['name']} {x['stored_shape']}" for x in signature["inputs"] if "stored_shape" in x]
+    return format_count(
+        signature["macs"]
+    ), "multiply-accumulates" + f" with {_some(sizes, 1)}" * bool(sizes)
 
 
 def file_rows(facts: Facts) -> Rows:
     """What a conversion's own summary does not say."""
     runtime = facts["runtime"]
     text = f"{runtime['needed']} or later"
-    text += f", for {_short(', '.join(runtime['needed_by']))}" * bool(runtime["needed_by"])
+    text += f", for {_some(runtime['needed_by'])}" * bool(runtime["needed_by"])
     if runtime["stated"] not in (None, runtime["needed"]):
         text += f"; the file says {runtime['stated']}"
     yield "runtime", text
     if runtime["unknown"]:
-        yield "", f"perhaps later still, for {_short(', '.join(runtime['unknown']))}"
+        yield "", f"perhaps later still, for {_some(runtime['unknown'])}"
     yield from (
         (key.replace("description", "about"), _short(v)) for key, v in facts["about"].items()
     )

@@ -5,6 +5,7 @@ from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from html import escape
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from tflconv.tools.inspection import Facts, inspect_file
 from tflconv.tools.origin import Origin
 from tflconv.tools.overview import (
     file_rows,
+    format_cost,
     format_count,
     format_tensor,
     layer_name,
@@ -65,12 +67,13 @@ def write_conversion(
 
 
 def _add_quantization_errors(facts: Facts, quantized: "Quantized") -> None:
+    """Where a node became several ops of one kind, the last gets the worst of their errors."""
     from tflconv.tools.layer_errors import layer_errors
 
     keys = {signature["subgraph"]: key for key, signature in facts["signatures"].items()}
     rows = layer_errors(quantized.plan, quantized.work)
     errors = {(row["signature"], row["node"], row["op"]): row for row in reversed(rows)}
-    for layer in facts["layers"]:
+    for layer in reversed(facts["layers"]):
         key = keys.get(layer["subgraph"]), layer["source"].name, layer["op"]
         layer["error"] = errors.pop(key, {})
 
@@ -85,7 +88,7 @@ def _add_source_errors(facts: Facts, file: Path, origin: Origin, summary: Summar
     except (RunError, ConversionError):  # the check says why it does not run
         return
     for layer in reversed(facts["layers"]):
-        nodes = layer["source"], *_fused(layer["source"])
+        nodes = _nodes(layer["source"])
         if layer["subgraph"] == 0 and (
             found := [ratios.pop(n.name) for n in nodes if n.name in ratios]
         ):
@@ -103,11 +106,11 @@ def _write(
         Path(__file__).with_name("page").joinpath(f"report.{kind}").read_text(encoding="utf-8")
         for kind in ("html", "css", "js")
     )
-    macs = max(signature["macs"] for signature in facts["signatures"].values())
+    macs, unit = format_cost(max(facts["signatures"].values(), key=lambda each: each["macs"]))
     tiles = {
         "size": format_bytes(facts["bytes"]),
         "ops": f"{len(facts['layers']):,}",
-        "multiply-accumulates": format_count(macs),
+        _text(unit): macs,
         "oldest runtime": facts["runtime"]["needed"],
     }
     parts = {
@@ -116,7 +119,10 @@ def _write(
         "script": script,
         "digest": b64encode(sha256(script.encode()).digest()).decode(),
         "tiles": "".join(f"<li><b>{value}</b> {label}</li>" for label, value in tiles.items()),
-        "summary": "".join(f"<dt>{label}</dt><dd>{_text(text)}</dd>" for label, text in rows),
+        "summary": "".join(
+            f"<dt>{label}</dt>" + "".join(f"<dd>{_text(text)}</dd>" for _, text in group)
+            for label, group in groupby(rows, lambda row: row[0])
+        ),
         "parts": "".join(
             f'<li>{_text(part)} <meter aria-hidden="true" value="{size / facts["bytes"]:.3f}">'
             f"</meter> <span>{format_bytes(size)}</span></li>"
@@ -179,19 +185,19 @@ def _note(text: str | None, kind: str = "") -> str:
     return f' <small class="{kind}">{_text(text)}</small>' if text else ""
 
 
-def _fused(location: Location) -> Iterator[Location]:
-    for each in location.fused:
-        yield each
-        yield from _fused(each)
+def _nodes(location: Location) -> list[Location]:
+    """The node, and those that were fused into it."""
+    nodes = [location, *(node for each in location.fused for node in _nodes(each))]
+    return list({node.name: node for node in nodes if node.op}.values())
 
 
 def _details(layer: Facts) -> str:
     source: Location = layer.get("source", Location())
-    fused = list(_fused(source))
-    lines = [f"does {node}" for node in (source, *fused) if node.op]
+    nodes = _nodes(source)
+    lines = [f"from {node}" for node in nodes]
     for side, verb in (("inputs", "reads"), ("outputs", "writes")):
         lines += [f"{verb} {slot['name']}: {format_tensor(slot)}" for slot in layer[side]]
-    kinds = " + ".join(node.op.partition(",")[0] for node in (source, *fused) if node.op)
+    kinds = " + ".join(node.op.partition(",")[0] for node in nodes)
     name = f"<span>{_text(source.name or layer_name(layer))}</span>{_note(kinds)}"
     items = "".join(f"<li>{_text(line)}</li>" for line in lines)
     return f"<details><summary>{name}</summary><ul>{items}</ul></details>"

@@ -147,12 +147,14 @@ function chart(title, hint, tone, key, heightOf = (value) => value, lineKey = nu
   $("#charts").append(figure);
 }
 
-const noise = (decibels) => 10 ** (-decibels / 20);
 chart("Size", "bytes of weights", "bytes", "bytes");
 chart("Cost", "multiply-accumulates", "macs", "macs");
 if (ops.some((op) => "alone" in op)) {
+  const noise = (decibels) => 10 ** (-decibels / 20);
   chart("Error", "taller is noisier; bars: each op alone, line: so far", "error", "alone", noise, "total");
 } else {
-  chart("Error", "against the source; taller is noisier", "error", "total", noise);
+  // Float32 rounds at about 150 dB. Errors above that span many decades, so the scale is of dB.
+  const loss = (decibels) => Math.max(150 - decibels, 1);
+  chart("Error", "against the source; taller is noisier", "error", "total", loss);
 }
 $("#charts").hidden = !$("#charts figure");
