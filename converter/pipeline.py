@@ -1,7 +1,9 @@
 """The passes, in order."""
 
+import os
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from tflconv.ir.function import Function, Module
 from tflconv.ir.progress import progress
@@ -10,7 +12,7 @@ from tflconv.ir.verify import verify
 from tflconv.legalize.builtin import is_tfl
 from tflconv.legalize.composites import legalize_composites
 from tflconv.legalize.halves import keep_half_weights
-from tflconv.legalize.passes import avoid_traps, fuse_kernels, legalize, select
+from tflconv.legalize.passes import LEGAL, avoid_traps, fuse_kernels, legalize, select
 from tflconv.legalize.variables import make_variables
 from tflconv.legalize.xnnpack import FASTER
 from tflconv.passes.affine import AFFINE
@@ -27,6 +29,9 @@ from tflconv.passes.top_k import TOP_K
 from tflconv.passes.upsampling import UPSAMPLING
 from tflconv.quant.absorb import absorb_quantization
 from tflconv.quant.dynamic import raise_dynamic_layers
+
+if TYPE_CHECKING:
+    from tflconv.legalize.aim import Aim
 
 Pass = Callable[[Module], Module]
 Observer = Callable[[str, Module], None]
@@ -72,9 +77,32 @@ def _run(passes: list[tuple[str, Pass]], module: Module, observe: Observer | Non
     return module
 
 
-def to_kernels(module: Module, observe: Observer | None = None) -> Module:
+def _toward(aim: "Aim", observe: Observer | None) -> list[tuple[str, Pass]]:
+    """`TO_KERNELS`, as a target changes it."""
+    from tflconv.legalize.float16 import SURVIVE_FLOAT16
+    from tflconv.legalize.plan import retarget
+    from tflconv.legalize.repairs import repair
+
+    passes = dict(TO_KERNELS)
+    if aim.target.rows is not None:  # XNNPACK will not run it
+        halves = [SURVIVE_FLOAT16] * aim.target.float16
+        passes["tune"] = _applying(TIDY, HOIST, PRUNE_REGIONS, *halves)
+        passes["legalize"] = _applying(LEGAL)
+    show = observe and partial(observe, "alternatives")
+    added: dict[str, list[tuple[str, Pass]]] = {
+        "legalize": [("retarget", partial(retarget, aim=aim, show=show))],
+        "fuse-kernels": [("repair", _each(partial(repair, aim=aim)))],
+    }
+    return [each for step in passes.items() for each in (step, *added.get(step[0], ()))]
+
+
+def to_kernels(module: Module, observe: Observer | None = None, aim: "Aim | None" = None) -> Module:
     """From core ops to TFL ops. `observe` sees the module after each pass."""
-    return module if module.original else _run(TO_KERNELS, module, observe)
+    if aim:
+        aim.require_sizes(module)
+    if module.original:
+        return module
+    return _run(_toward(aim, observe) if aim and aim.rewrites else TO_KERNELS, module, observe)
 
 
 def finish(module: Module, observe: Observer | None = None) -> Module:
@@ -82,6 +110,24 @@ def finish(module: Module, observe: Observer | None = None) -> Module:
     module = _run(FINISH, module, observe)
     verify(module, is_tfl)
     return module
+
+
+def aim_at(
+    target: str | os.PathLike[str] | None,
+    min_runtime: str | None = None,
+    strict: bool = False,
+    times: str | os.PathLike[str] | None = None,
+    scheme: str | None = None,
+) -> "Aim":
+    """`scheme` is the quantization that most ops will get."""
+    from tflconv.legalize.aim import Aim
+    from tflconv.legalize.target import load_target
+    from tflconv.legalize.times import load_times
+    from tflconv.quant.preview import previewer
+
+    loaded = load_target("cpu" if target is None else target)
+    loaded = loaded if min_runtime is None else loaded.for_runtime(str(min_runtime))
+    return Aim(loaded, strict, load_times(times) if times else {}, previewer(scheme))
 
 
 def lower(module: Module, observe: Observer | None = None) -> Module:

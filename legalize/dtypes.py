@@ -37,7 +37,7 @@ class Restore(Cast):
     """Back to the source's dtype after a wider kernel. The next such kernel can skip it."""
 
 
-def _picks(op: Value) -> bool:
+def picks(op: Value) -> bool:
     return op.moves_only or isinstance(op, _PICKING)
 
 
@@ -49,7 +49,7 @@ def _may_be_empty(op: ReduceMax | ReduceMin) -> bool:
     return not all(at_most(1, op.x.shape[axis]) for axis in op.axes)
 
 
-def _computed_in(op: Value, dtype: DType) -> Value:
+def computed_in(op: Value, dtype: DType) -> Value:
     narrow = data_dtype(op)
 
     def convert(x: Value) -> Value:
@@ -60,7 +60,7 @@ def _computed_in(op: Value, dtype: DType) -> Value:
         for name, field in data_fields(op).items()
     }
     # Integer arithmetic must wrap at each step; floats may keep their extra precision.
-    back = Restore if narrow.is_float or _picks(op) else Cast
+    back = Restore if narrow.is_float or picks(op) else Cast
     wide = op.replace(**changes)
     if isinstance(op, ReduceMax | ReduceMin) and narrow.is_integer and _may_be_empty(op):
         wide = clip(wide, *narrow.limits)  # the wide dtype's identity would wrap
@@ -97,14 +97,14 @@ def _carried(x: Value) -> Value:
 @DTYPES.rule
 def stay_wide(op: Value) -> Value | None:
     """Data that is on its way from one wide kernel to another moves in the wide dtype."""
-    if not _picks(op):
+    if not picks(op):
         return None
     data = [x for x in op.operands if x.dtype is data_dtype(op) and not isinstance(x, Const)]
     wide = {x.x.dtype if isinstance(x, Restore) else None for x in data}
     dtype = wide.pop() if len(wide) == 1 else None
     if dtype is None or not holds(dtype, data_dtype(op)):
         return None
-    return _computed_in(op, dtype)
+    return computed_in(op, dtype)
 
 
 @DTYPES.rule
@@ -131,7 +131,7 @@ def uint32_as_int32(op: Value) -> Value | None:
         return None
     kernel = kernel_of(op)
     was_signed = any(isinstance(x, Cast) and x.x.dtype is i32 for x in op.operands)
-    return None if kernel and u32 in kernel.dtypes and not was_signed else _computed_in(op, i32)
+    return None if kernel and u32 in kernel.dtypes and not was_signed else computed_in(op, i32)
 
 
 @DTYPES.rule
@@ -151,9 +151,9 @@ def kernel_dtype(op: Value) -> Value | None:
         return None
     for wide in (i8, i32, i64, f32):
         # A float holds small integers exactly, but not their sums or quotients.
-        is_exact = holds(wide, dtype) and (wide.is_float == dtype.is_float or _picks(op))
+        is_exact = holds(wide, dtype) and (wide.is_float == dtype.is_float or picks(op))
         if wide in available and is_exact and not isinstance(op, Cast | Bitcast):
-            return _computed_in(op, wide)
+            return computed_in(op, wide)
     # Once an operand has been through float32, the others must be rounded alike to compare with it.
     is_rounded = any(isinstance(x, Restore) for x in op.operands) and not moves(op)
     if dtype is f64 and not is_rounded and (exact := DOUBLES.apply(op)) is not None:
@@ -163,7 +163,7 @@ def kernel_dtype(op: Value) -> Value | None:
     for wide, narrow in ((f64, f32), (i64, i32)):
         if dtype is wide and narrow in available:
             warn(f"LiteRT lacks {wide} kernels that the model needs; they compute in {narrow}")
-            return _computed_in(op, narrow)
+            return computed_in(op, narrow)
     raise Unsupported(
         f"LiteRT cannot compute {type(op).__name__} on {dtype}",
         "cast its operands to float32 or int32 in the model",

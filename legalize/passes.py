@@ -20,7 +20,10 @@ from tflconv.passes.tidy import TIDY
 #: Importing these fills SELECT.
 SELECTIONS = (select_elementwise, select_layers, select_movement)
 
-_LEGALIZE = Rules(TIDY, DELEGATED, INFINITIES, WINDOWS, GUARDS, DTYPES, RANKS)
+_NEEDED = Rules(INFINITIES, WINDOWS, GUARDS, DTYPES, RANKS)
+#: Without the forms that only serve XNNPACK.
+LEGAL = Rules(TIDY, _NEEDED)
+_LEGALIZE = Rules(TIDY, DELEGATED, _NEEDED)
 _SELECT = Rules(COMPUTE_SIZES, SELECT)
 _FUSE = Rules(FUSE_ACTIVATIONS, PRUNE_REGIONS)
 

@@ -33,7 +33,7 @@ def _merged(x: Value, groups: list[list[int]]) -> Value:
     return reshape(x, (product(x.shape[axis] for axis in group) for group in groups))
 
 
-def _alike_axes(op: AxisWise) -> list[list[int]]:
+def alike_axes(op: AxisWise) -> list[list[int]]:
     """Runs of axes that `op` treats alike; axes of size 1 throughout join whichever is next."""
     named = op.named_axes
 
@@ -50,13 +50,21 @@ def _alike_axes(op: AxisWise) -> list[list[int]]:
 def merge_axes(op: AxisWise) -> Value | None:
     if (limit := _limit(op)) is None:
         return None
-    groups = _alike_axes(op)
-    if len(groups) <= limit:
-        new_axis = {axis: index for index, group in enumerate(groups) for axis in group}
-        return reshape(op.renumbered([_merged(x, groups) for x in op.aligned], new_axis), op.shape)
+    if len(groups := alike_axes(op)) <= limit:
+        return regrouped(op, groups)
     if isinstance(op, Elementwise):
         return op.with_operands(broadcast_together(*op.operands))
-    # One axis at a time leaves three runs: before it, itself, and after it.
+    return axis_by_axis(op)
+
+
+def regrouped(op: AxisWise, groups: list[list[int]]) -> Value:
+    """`op` with one axis for each group of its own. An empty group is a new axis of size 1."""
+    new_axis = {axis: index for index, group in enumerate(groups) for axis in group}
+    return reshape(op.renumbered([_merged(x, groups) for x in op.aligned], new_axis), op.shape)
+
+
+def axis_by_axis(op: AxisWise) -> Value:
+    """One axis at a time leaves three runs: before it, itself, and after it."""
     per_axis = {name: field for name, field in vars(op).items() if isinstance(field, tuple)}
     result = op.operands[0]
     for index in range(len(op.named_axes)):
@@ -67,8 +75,10 @@ def merge_axes(op: AxisWise) -> Value | None:
 
 @RANKS.rule
 def merge_transposed_axes(op: Transpose) -> Value | None:
-    if (limit := _limit(op)) is None:
-        return None
+    return None if (limit := _limit(op)) is None else transposed_within(op, limit)
+
+
+def transposed_within(op: Transpose, limit: int) -> Value:
     kept = [axis for axis in range(op.rank) if op.x.shape[axis] != 1]
     order = [kept.index(axis) for axis in op.perm if axis in kept]
     runs = [
@@ -88,8 +98,10 @@ def merge_transposed_axes(op: Transpose) -> Value | None:
 
 @RANKS.rule
 def merge_batch_axes(op: MatMul) -> Value | None:
-    if _limit(op) is None:
-        return None
+    return None if _limit(op) is None else with_one_batch_axis(op)
+
+
+def with_one_batch_axis(op: MatMul) -> Value:
     batch = op.shape[:-2]
 
     def stacked(x: Value) -> Value:

@@ -55,6 +55,7 @@ _CODES: dict[type, str] = {
     ops.Bitcast: "BITCAST",
 }
 _CANNOT_BROADCAST = ("ATAN2", "STABLEHLO_AND")
+BROADCASTING = {code for kind, code in _CODES.items() if not issubclass(kind, ops.Unary)}
 #: RELU_0_TO_1 is missing because neither XNNPACK nor the GPU takes it.
 CLAMP_CODES: dict[tuple[float, float], str] = {
     (0, math.inf): "RELU",

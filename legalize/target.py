@@ -4,11 +4,12 @@
     fallback = "cpu"    # the target that runs what this one leaves; without it, that is refused
     static = true       # sizes must be fixed
     float16 = true      # it computes floats in 16 bits
+    partitions = 1      # it runs only so many runs of ops, those with the most
 
     [costs]             # the fields of `Rates`
     macs-per-second = 1e11
 
-    [every-op]          # what each row has unless it says otherwise; limits and checks add up
+    [every-op]          # what each row has unless it says otherwise; the last three add up
     types = ["int8"]
     rank = 4
 
@@ -19,6 +20,7 @@
     constant = [1, 2]           # operands that must be constants, if they are there
     variable = [0]              # operands that must not be
     checks = ["same-shapes"]    # conditions in code, from `CHECKS`
+    traps = ["same-grid"]       # likewise, but an op that fails one is taken, and goes wrong
     limits = { stride_h = [1, 3], "in1.1 * in1.2" = 4096, "in2.type" = ["int32"] }
 
 A limit is a greatest number, a least and a greatest, true or false, or a list of the words allowed.
@@ -38,18 +40,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tflconv.ir.diagnostics import bad_option, suggestion
-from tflconv.ir.node import Const, Value
+from tflconv.ir.node import Value
 from tflconv.ir.ops.control import If, While
 from tflconv.ir.ops.custom import Custom, KeptComposite
 from tflconv.ir.types import NUMPY_DTYPES, Type, bf16, f32, i2, i4, i8, i16, u8
+from tflconv.legalize import gpu_checks
 from tflconv.legalize.builtin import Builtin
 from tflconv.legalize.kernels import KERNELS
-from tflconv.legalize.target_checks import CHECKS
+from tflconv.legalize.target_checks import CHECKS, is_stored
 from tflconv.legalize.versions import first_version, version_of
 from tflconv.schema.facts import TABLES
 from tflconv.schema.fields import enum_values, fields_of
 from tflconv.texts import Section, read_toml
 
+#: Importing it adds to CHECKS.
+MORE_CHECKS = gpu_checks
 SHIPPED = Path(__file__).with_name("targets")
 
 _CODES = {If: "IF", While: "WHILE", Custom: "CUSTOM", KeptComposite: "STABLEHLO_COMPOSITE"}
@@ -83,6 +88,7 @@ class Row(NamedTuple):
     constant: tuple[int, ...] = ()
     variable: tuple[int, ...] = ()
     checks: tuple[str, ...] = ()
+    traps: tuple[str, ...] = ()
     limits: Mapping[str, Limit] = {}
 
     def takes_type(self, name: str) -> bool:
@@ -97,6 +103,7 @@ class Target(NamedTuple):
     fallback: Target | None = None
     static: bool = False
     float16: bool = False
+    partitions: int | None = None
     #: The oldest LiteRT that must load the file.
     runtime: tuple[int, ...] | None = None
 
@@ -119,6 +126,30 @@ class Target(NamedTuple):
             return None
         return f"{self.name} takes no {code} {faults[0] if faults else f'on {kind}'}"
 
+    def trap(self, op: Value) -> str | None:
+        """Why the target would crash on a TFL op that it takes, or give wrong values."""
+        if not isinstance(op, Builtin) or self.rows is None:
+            return None
+        kind = inference_type(op)
+        for row in self.rows.get(op.code, ()):
+            if row.traps and row.takes_type(kind) and not any(_faults(op, row)):
+                for fault in filter(None, (CHECKS[name](op) for name in row.traps)):
+                    return f"{self.name} goes wrong on {op.code} {fault}"
+        return None
+
+    def runs(self, op: Value) -> bool:
+        return not (self.why_not(op) or self.trap(op))
+
+    def for_runtime(self, release: str) -> Target:
+        """The target and its fallback, without what LiteRT gained after a release such as 2.14."""
+        if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,3}){1,2}", release):
+            raise bad_option(f"--min-runtime cannot be '{release}'", "give a release, such as 2.14")
+        if (runtime := (*map(int, release.split(".")), 0)[:3]) < (1, 5, 0):
+            hint = "give TensorFlow Lite's number, from 1.5; every ai-edge-litert is 2.17 or later"
+            raise bad_option(f"--min-runtime cannot be {release}", hint)
+        fallback = self.fallback and self.fallback.for_runtime(release)
+        return self._replace(runtime=runtime, fallback=fallback)
+
 
 def operator_code(op: Value) -> str | None:
     """The builtin that `op` is written as, if it is an operator of the file."""
@@ -140,13 +171,6 @@ def inference_type(op: Value) -> str:
     if code in _WEIGHTED and data.dtype is f32 and any(t.quantization for t in operands):
         return "hybrid"
     return type_name(data)
-
-
-def is_stored(x: Value) -> bool:
-    """Whether `x` is a constant of the file, perhaps behind the DEQUANTIZE that delegates fold."""
-    if isinstance(x, Builtin) and x.code == "DEQUANTIZE":
-        x = x.operands[0]
-    return isinstance(x, Const)
 
 
 def _inputs(op: Value) -> tuple[Value | None, ...]:
@@ -255,7 +279,10 @@ def _read(path: Path) -> Target:
         _shipped(fallback) if fallback else None,
         file.get("static", bool, False),
         file.get("float16", bool, False),
+        file.get("partitions", int),
     )
+    if target.partitions is not None and target.partitions < 1:
+        raise file.error(f"'partitions' cannot be {target.partitions}", "give 1 or more")
     file.finish()
     return target
 
@@ -272,8 +299,8 @@ def _rates(section: Section) -> Rates:
 
 
 def _row(section: Section, base: Row) -> Row:
-    types, checks = section.strings("types"), section.strings("checks")
-    for words, known in ((types, _TYPES), (checks, tuple(CHECKS))):
+    types, checks, traps = map(section.strings, ("types", "checks", "traps"))
+    for words, known in ((types, _TYPES), (checks + traps, tuple(CHECKS))):
         for word in words:
             if word not in known:
                 raise section.error(f"'{word}' is unknown", suggestion(word, known))
@@ -289,6 +316,7 @@ def _row(section: Section, base: Row) -> Row:
         places["constant"],
         places["variable"],
         (*base.checks, *checks),
+        (*base.traps, *traps),
         {**base.limits, **limits},
     )
     section.finish()

@@ -5,6 +5,7 @@ A check gives None, or the end of the sentence "The target takes no ADD ...".
 
 from collections.abc import Callable
 
+from tflconv.ir.node import Const, Value
 from tflconv.legalize.builtin import Builtin
 
 Check = Callable[[Builtin], str | None]
@@ -15,6 +16,13 @@ CHECKS: dict[str, Check] = {}
 def check(function: Check) -> Check:
     CHECKS[function.__name__.replace("_", "-")] = function
     return function
+
+
+def is_stored(x: Value) -> bool:
+    """Whether `x` is a constant of the file, perhaps behind the DEQUANTIZE that delegates fold."""
+    if isinstance(x, Builtin) and x.code == "DEQUANTIZE":
+        x = x.operands[0]
+    return isinstance(x, Const)
 
 
 @check

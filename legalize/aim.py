@@ -1,0 +1,45 @@
+"""What a conversion aims at: a target, and all else that decides how ops are judged and priced."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from tflconv.ir.diagnostics import refusal
+from tflconv.ir.dims import symbol_of
+from tflconv.ir.function import Module
+from tflconv.ir.node import Value
+from tflconv.legalize.target import Target
+from tflconv.legalize.times import Measured
+
+
+class Aim(NamedTuple):
+    target: Target
+    #: Whether an op that falls back is refused.
+    strict: bool = False
+    #: By signature, on the CPU.
+    times: Mapping[str, Measured] = {}
+    #: Gives a float kernel the types that quantization will.
+    preview: Callable[[Value], Value] | None = None
+
+    @property
+    def rewrites(self) -> bool:
+        return self.target.rows is not None or self.target.runtime is not None
+
+    def as_run(self, op: Value) -> Value:
+        return self.preview(op) if self.preview else op
+
+    def require_sizes(self, module: Module) -> None:
+        """Refuse open sizes that the target cannot have, with the flags that fix them."""
+        flags: dict[str, None] = {}
+        for signature in module.signatures.values() if self.target.static else ():
+            for name, x in signature.inputs.items():
+                symbols = [symbol_of(size) for size in x.shape if not isinstance(size, int)]
+                if all(symbol and symbol.name for symbol in symbols) and not module.original:
+                    flags |= {f"--dim {symbol.name}=SIZE": None for symbol in symbols if symbol}
+                elif symbols:
+                    sizes = (str(size) if isinstance(size, int) else "SIZE" for size in x.shape)
+                    flags[f"--shape {name}={','.join(sizes)}"] = None
+        if flags:
+            cause = (
+                f"the target {self.target.name} needs fixed sizes, and the inputs have open ones"
+            )
+            raise refusal(cause, f"add {' '.join(flags)}")

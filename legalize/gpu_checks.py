@@ -1,0 +1,149 @@
+"""The checks that LiteRT's GPU accelerator needs.
+
+It reads a tensor of rank 1 as [batch], of rank 2 as [batch, channels], of rank 3 as [batch, width,
+channels], and keeps channels in fours. Most of its traps are ops that forget one or the other.
+"""
+
+from tflconv.ir.constants import scalar
+from tflconv.ir.types import f16, f32
+from tflconv.legalize.builtin import Builtin
+from tflconv.legalize.target_checks import check, is_stored
+
+_COMMUTATIVE = ("ADD", "MUL", "MAXIMUM", "MINIMUM", "EQUAL", "NOT_EQUAL")
+
+
+@check
+def some_variable(op: Builtin) -> str | None:
+    return "of constants alone" if all(map(is_stored, op.operands)) else None
+
+
+@check
+def not_empty(op: Builtin) -> str | None:
+    return (
+        "on an empty tensor"
+        if any(0 in x.shape for x in (op, *op.operands) if not is_stored(x) or x.dtype.is_float)
+        else None
+    )
+
+
+@check
+def gpu_operands(op: Builtin) -> str | None:
+    if len(op.operands) != 2:
+        return None
+    a, b = op.operands
+    if a is b and op.code not in ("ADD", "MUL"):
+        return "of a tensor with itself"
+    stored = next(filter(is_stored, op.operands), None)
+    if stored is None:
+        return "of a scalar with a tensor" if min(a.rank, b.rank) == 0 < op.rank else None
+    is_readable = stored.dtype.name in ("float32", "float16", "int32") or stored.type.quantization
+    return None if is_readable or stored.type.size != 1 else f"with a constant {stored.dtype}"
+
+
+@check
+def gpu_constant(op: Builtin) -> str | None:
+    if len(op.operands) != 2 or not any(map(is_stored, op.operands)):
+        return None
+    x, stored = sorted(op.operands, key=is_stored)
+    is_real = stored.dtype in (f32, f16) or stored.type.quantization
+    if stored is op.operands[0] and not is_real and op.code not in _COMMUTATIVE:
+        return "whose first operand is a constant of integers"
+    if stored.type.size == 1:
+        return None
+    if x.rank < max(stored.rank, 2) or 1 < stored.rank < x.rank:
+        return f"of rank {x.rank} with a constant of rank {stored.rank}"
+    return "with a constant that has a batch" if stored.rank > 1 and stored.shape[0] != 1 else None
+
+
+@check
+def no_stored_bytes(op: Builtin) -> str | None:
+    for x in filter(is_stored, op.operands):
+        if (
+            x.dtype.is_integer
+            and x.dtype.name not in ("int32", "int64")
+            and not x.type.quantization
+        ):
+            return f"with a constant of {x.dtype}"
+    return None
+
+
+@check
+def gpu_power(op: Builtin) -> str | None:
+    """It drops the sign of the base."""
+    base, exponent = op.operands
+    if (number := scalar(exponent)) is not None and number % 2 != 1:
+        return None
+    is_positive = base.known is not None and bool((base.known >= 0).all())
+    is_positive |= isinstance(base, Builtin) and base.code == "ABS"
+    return None if is_positive else "of a base that may be negative"
+
+
+@check
+def gpu_select(op: Builtin) -> str | None:
+    for x in op.operands[1:]:
+        if x.shape not in ((), (1,), op.shape):
+            return "that broadcasts a branch"
+    return None
+
+
+@check
+def gpu_product(op: Builtin) -> str | None:
+    a, b = op.operands
+    is_matrix = is_stored(b) and b.rank == 2
+    return None if is_matrix or a.shape[:-2] == b.shape[:-2] else "that broadcasts"
+
+
+@check
+def gentle_slope(op: Builtin) -> str | None:
+    return "with a slope above 1" if op.options.get("alpha", 0) > 1 else None
+
+
+@check
+def slope_for_each_channel(op: Builtin) -> str | None:
+    x, slope = op.operands
+    is_plain = x.rank > 1 and slope.type.size == x.shape[-1] and slope.shape[-1:] == x.shape[-1:]
+    return None if is_plain else "without a slope for each channel"
+
+
+@check
+def not_a_vector(op: Builtin) -> str | None:
+    return "of rank 1" if op.operands[0].rank == 1 else None
+
+
+@check
+def rank_four(op: Builtin) -> str | None:
+    return None if op.rank == 4 else f"of rank {op.rank}"
+
+
+@check
+def whole_fours(op: Builtin) -> str | None:
+    """It takes the padding of the channels for data."""
+    x, axes = op.operands
+    last = x.rank > 1 and (axes.known is None or bool((axes.known % x.rank == x.rank - 1).any()))
+    return "along channels that are no multiple of 4" if last and x.shape[-1] % 4 != 0 else None
+
+
+@check
+def floats_only(op: Builtin) -> str | None:
+    return None if op.dtype.is_float or op.type.quantization else f"on {op.dtype}"
+
+
+@check
+def stored_weights(op: Builtin) -> str | None:
+    """Only a plain convolution with a stored bias can do without."""
+    x, weights, *bias = op.operands
+    if not all(map(is_stored, bias)):
+        return "whose bias is not constant"
+    is_plain = op.code == "CONV_2D" and x.shape[-1] == weights.shape[-1]
+    is_plain |= op.code == "DEPTHWISE_CONV_2D"
+    return None if is_stored(weights) or is_plain else "whose weights are not constant"
+
+
+@check
+def no_multiplier(op: Builtin) -> str | None:
+    return "with a depth multiplier" if op.options.get("depth_multiplier", 1) > 1 else None
+
+
+@check
+def never(op: Builtin) -> str | None:
+    return "of any kind"
