@@ -20,6 +20,8 @@ class Source(NamedTuple):
     data: memoryview
     path: Path | None
     is_stablehlo: bool = False
+    #: If so, `data` is no longer what is at `path`.
+    is_edited: bool = False
 
     @property
     def is_tflite(self) -> bool:

@@ -102,7 +102,7 @@ class _Parser(AttributeParser):
             _PRETTY_FORMS.get(name, _Parser._pretty)(self, op)
         if cause := flaw(op):
             self.reject(cause, offset)
-        return op._replace(place=self.place())
+        return op._replace(place=self.place(), end=self.position)
 
     def _value(self) -> str:
         return self.token(_VALUE, "a value").removesuffix("#0")
@@ -274,4 +274,4 @@ def _function(op: Op) -> Func:
         argument.attributes.update(attributes)
     is_public = op.attributes.get("sym_visibility", "public") == "public"
     name = str(op.attributes.get("sym_name", ""))
-    return Func(name, is_public, body, dictionaries("res_attrs"), op.offset)
+    return Func(name, is_public, body, dictionaries("res_attrs"), op.offset, op.end)

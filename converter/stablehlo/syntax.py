@@ -75,6 +75,7 @@ class Op(NamedTuple):
     types: list[MlirType]
     place: Place
     offset: int
+    end: int = 0
 
 
 class Func(NamedTuple):
@@ -83,6 +84,7 @@ class Func(NamedTuple):
     body: Block | None
     result_attributes: list[dict[str, Any]]
     offset: int
+    end: int
 
 
 class Program(NamedTuple):
