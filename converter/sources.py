@@ -73,7 +73,9 @@ def open_source(source: Any) -> Source:
         return Source(memoryview(_serialized(source)), None)
     if hasattr(source, "mlir_module_serialized"):
         return Source(text_of_exported(source), None, is_stablehlo=True)
-    kinds = "a path, bytes, an onnx.ModelProto or a jax.export.Exported"
+    if hasattr(type(source), "model_proto") and hasattr(source, "save"):
+        return _saved(source)
+    kinds = "a path, bytes, an onnx.ModelProto, a torch.onnx.ONNXProgram or a jax.export.Exported"
     raise TypeError(f"a model is {kinds}, not {type(source).__name__}")
 
 
@@ -84,6 +86,26 @@ def _by_content(data: memoryview, path: Path | None) -> Source:
     if (text := stablehlo_text(data)) is not None:
         return Source(text, path, is_stablehlo=True)
     reject_foreign(data)
+    return Source(data, path)
+
+
+def _saved(program: Any) -> Source:
+    """PyTorch's `ONNXProgram`, through files, as a message cannot hold 2 GB of weights."""
+    import shutil
+    import tempfile
+    import weakref
+
+    path = Path(tempfile.mkdtemp(prefix="tflconv-"), "model.onnx")
+    try:
+        program.save(path, external_data=True)
+        data = map_file(path)
+    except BaseException as error:
+        shutil.rmtree(path.parent, ignore_errors=True)
+        if not isinstance(error, OSError):
+            raise
+        cause = f"the exported program cannot be saved: {error.strerror}"
+        raise refusal(cause, "set TMPDIR to a folder with room for its weights") from None
+    weakref.finalize(data, shutil.rmtree, path.parent, ignore_errors=True)
     return Source(data, path)
 
 
