@@ -18,6 +18,8 @@ MAX_EXPANSION = 500_000
 MAX_UNROLLED_STEPS = 10_000
 #: The elements of a table that a lowering computes, or of a sparse constant written out.
 MAX_TABLE = 1 << 26
+#: The elements that folding one pool may read.
+MAX_VISITS = 1 << 28
 
 
 def check_shape(shape: Dims, is_stored: bool = False) -> None:
@@ -41,6 +43,16 @@ def check_table(elements: int) -> None:
     if elements > MAX_TABLE:
         cause = f"it needs a constant of {elements:,} elements, and the limit is {MAX_TABLE:,}"
         raise Unsupported(cause, "use smaller sizes")
+
+
+def written_out(count: int) -> range:
+    """The parts of an op that has no kernel, such as a window's positions; each becomes ops."""
+    if count > MAX_UNROLLED_STEPS:
+        cause = (
+            f"it would be written out in {count:,} parts, and the limit is {MAX_UNROLLED_STEPS:,}"
+        )
+        raise Unsupported(cause, "use a smaller window or size")
+    return range(count)
 
 
 def too_deep() -> ConversionError:

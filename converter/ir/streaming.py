@@ -17,6 +17,7 @@ import numpy as np
 
 from tflconv.ir.constants import Decoded, evaluate
 from tflconv.ir.dims import static
+from tflconv.ir.function import rebuild
 from tflconv.ir.narrow import Unpack
 from tflconv.ir.node import Const, Value
 from tflconv.ir.ops.axiswise import AxisWise, inverse
@@ -167,7 +168,7 @@ def _along_unnamed_axes(op: AxisWise, box: Box) -> _Step | None:
         return tuple(rows if a in named else narrow[a] for a, rows in enumerate(_all(x)))
 
     def finish(*arrays: Array) -> Array:
-        smaller = op.with_operands(map(Const, arrays, (x.dtype for x in op.operands)))
+        smaller = rebuild(op, [*map(Const, arrays, (x.dtype for x in op.operands))])
         return np.asarray(smaller.compute(*arrays)[_slices(box, widened(op, box))])
 
     needs = [(x, widened(*_stretched(x, box))) for x in aligned]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections import ChainMap, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tflconv.ir.constants import fold
 from tflconv.ir.diagnostics import (
@@ -86,10 +88,11 @@ def import_model(model: Model, weights: Weights, sizes: InputSizes) -> Module:
     _survey(graph, definitions, weights)
     importer = Importer(weights, definitions, bar)
     inputs = [value for value in graph.inputs if value.name not in graph.initializers]
+    _check_names(inputs, graph.outputs)
     sizes.check_names({value.name: value.shape for value in inputs})
     params = {value.name: importer.param(value, sizes) for value in inputs}
     try:
-        with bar:
+        with bar, np.errstate(all="ignore"):
             results = importer.graph(graph, params, _Frame(ChainMap(), opsets, {}))
     except Failed as failure:
         raise ConversionError(importer.problems + failure.problems) from None
@@ -105,6 +108,16 @@ def import_model(model: Model, weights: Weights, sizes: InputSizes) -> Module:
         raise ConversionError(importer.problems)
     function = Function(filter(None, params.values()), results)
     return Module({DEFAULT_SIGNATURE: Signature(function, tuple(v.name for v in graph.outputs))})
+
+
+def _check_names(inputs: list[Declaration], outputs: list[Declaration]) -> None:
+    hint = "export the model again"
+    for side, values in (("input", inputs), ("output", outputs)):
+        if not all(value.name for value in values):
+            raise refusal(f"an {side} has no name", hint)
+    for name, count in Counter(value.name for value in inputs).items():
+        if count > 1:
+            raise refusal(f"two inputs are named '{name}'", hint)
 
 
 def _survey(graph: Graph, definitions: dict[Key, Definition], weights: Weights) -> None:

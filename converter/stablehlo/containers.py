@@ -13,7 +13,7 @@ _BYTECODE = b"ML\xefR"
 #: In the flatbuffer of a serialized `jax.export.Exported`, the slot of the bytecode.
 _EXPORTED_MODULE = 13
 _TEXT = re.compile(
-    rb'(?:\s+|//[^\n]*)*+(?:"?(?:builtin\.)?module\b|"?func(?:\.func)?\b|[#!][\w$.]+\s*=)'
+    rb'(?:\s+|//[^\r\n]*)*+(?:"?(?:builtin\.)?module\b|"?func(?:\.func)?\b|[#!][\w$.]+\s*=)'
 )
 #: By their byte-order marks, or else by the zeros in ASCII characters.
 _ENCODINGS = {

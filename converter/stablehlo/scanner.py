@@ -15,7 +15,9 @@ _T = TypeVar("_T")
 #: Far above what any exporter writes, and far below Python's own limit.
 MAX_NESTING = 64
 
-_SPACE = re.compile(rb"(?:\s+|//[^\n]*)*+")
+#: Windows' `copy` ends a file with Ctrl-Z.
+_SPACE = re.compile(rb"(?:\s+|//[^\r\n]*|\x1a\Z)*+")
+_NEWLINE = re.compile(rb"\r\n?|\n")
 _STRING = re.compile(rb'"((?:[^"\\\n]+|\\.)*+)"')
 _ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)")
 _BRACKETING = re.compile(rb'"(?:[^"\\\n]+|\\.)*+"|->|[<>()\[\]{}]')
@@ -39,7 +41,7 @@ class Lines:
 
     @cached_property
     def _starts(self) -> list[int]:
-        return [0, *(newline.end() for newline in re.finditer(rb"\n", self._data))]
+        return [0, *(newline.end() for newline in _NEWLINE.finditer(self._data))]
 
     def describe(self, offset: int) -> str:
         line = bisect_right(self._starts, offset)
@@ -64,7 +66,7 @@ class Scanner:
 
     @property
     def at_line_start(self) -> bool:
-        return self.at_end or b"\n" in self.data[self._end_of_last : self.position].tobytes()
+        return self.at_end or bool(_NEWLINE.search(self.data, self._end_of_last, self.position))
 
     @property
     def next_character(self) -> str:

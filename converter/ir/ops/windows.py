@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tflconv.ir.diagnostics import Invalid
-from tflconv.ir.dims import Dim, Dims, ceil_div, dim_max, static
+from tflconv.ir.dims import Dim, Dims, ceil_div, dim_max, product, static
+from tflconv.ir.limits import MAX_VISITS
 from tflconv.ir.node import Value
 from tflconv.ir.types import Array, Type
 
@@ -75,6 +76,12 @@ class Pool(Window):
     @property
     def window(self) -> tuple[int, ...]:
         return self.widths
+
+    def _learn_contents(self) -> None:
+        """Folding visits every position of every window, in the padding too."""
+        visits = self.type.size * product(map(dim_max, self.extents, self.strides))
+        if isinstance(visits, int) and visits <= MAX_VISITS:
+            super()._learn_contents()
 
     def infer(self) -> Type:
         return Type(self.x.dtype, (self.x.shape[0], *self.window_counts(), self.x.shape[-1]))

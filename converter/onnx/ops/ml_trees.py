@@ -19,6 +19,7 @@ from tflconv.ir.constants import const, evaluate
 from tflconv.ir.diagnostics import Invalid, Unsupported
 from tflconv.ir.dims import upper_bound
 from tflconv.ir.indexing import gather_at
+from tflconv.ir.limits import check_table
 from tflconv.ir.node import Value
 from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.ops.reduction import ArgMax, ReduceMax, ReduceMin, Sum
@@ -126,6 +127,7 @@ def _scores(x: Value, forest: _Forest, count: int, aggregate: str) -> tuple[Valu
         "MIN": (np.minimum, ReduceMin, np.inf),
         "MAX": (np.maximum, ReduceMax, -np.inf),
     }.get(aggregate, (np.add, Sum, 0.0))
+    check_table(forest.leaf_count * count)
     weights = np.full((forest.leaf_count, count), neutral)
     has_vote = np.zeros(weights.shape, bool)
     combine.at(weights, votes, forest.weights)

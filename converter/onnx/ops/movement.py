@@ -43,6 +43,7 @@ from tflconv.ir.dims import (
     product,
     symbols_in,
 )
+from tflconv.ir.limits import written_out
 from tflconv.ir.node import Value, normal_axes, normal_axis
 from tflconv.ir.ops.elementwise import broadcast_shapes
 from tflconv.ir.ops.indexing import Gather
@@ -154,7 +155,7 @@ def _parts(x: Value, lengths: Value | None, axis: int, count: int) -> list[Value
     size = x.shape[axis]
     if lengths is None:
         each = ceil_div(size, count)
-        return split(x, [each] * (count - 1) + [size - each * (count - 1)], axis)
+        return split(x, [each for _ in written_out(count - 1)] + [size - each * (count - 1)], axis)
     parts = dims_of(lengths)
     if differ(sum(parts), size):
         raise Invalid(f"the parts {list(parts)} do not add up to {size}")

@@ -21,6 +21,7 @@ from tflconv.ir.build import (
 from tflconv.ir.constants import const
 from tflconv.ir.diagnostics import Invalid
 from tflconv.ir.dims import dim_max
+from tflconv.ir.limits import written_out
 from tflconv.ir.node import Value
 from tflconv.ir.ops.indexing import Segments
 from tflconv.ir.types import Array, f32, i32, i64
@@ -60,7 +61,7 @@ def count_ngrams(
         grams = pool[start:end].reshape(-1, length)
         counts = zeros((tokens.shape[0], len(grams)), f32)
         if min_gram_length <= length <= max_gram_length and len(grams):
-            for skip in range(1 if length == 1 else max_skip_count + 1):
+            for skip in written_out(1 if length == 1 else max_skip_count + 1):
                 counts += _occurrences(tokens, grams, skip + 1)
         columns.append(counts)
     found = move_axis(concat(columns, 1), 1, 0)

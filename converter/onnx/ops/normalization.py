@@ -6,6 +6,7 @@ from tflconv.ir.build import cast, equal, flatten, narrow, pad, reshape, total, 
 from tflconv.ir.build import mean as average
 from tflconv.ir.diagnostics import Invalid
 from tflconv.ir.layers import inverse_deviation, moments, standardize
+from tflconv.ir.limits import written_out
 from tflconv.ir.node import Value, normal_axis
 from tflconv.ir.ops.elementwise import Abs, Sqrt
 from tflconv.ir.types import f32
@@ -125,5 +126,5 @@ def local_response_norm(
     if x.rank < 2 or size < 1:
         raise Invalid(f"{x.type} has no window of {size} channels")
     squares = pad(x * x, [1], [(size - 1) // 2], [size // 2])
-    first, *rest = (narrow(squares, 1, start, x.shape[1]) for start in range(size))
+    first, *rest = (narrow(squares, 1, start, x.shape[1]) for start in written_out(size))
     return x * (sum(rest, first) * (alpha / size) + bias) ** -beta

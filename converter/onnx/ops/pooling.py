@@ -1,6 +1,8 @@
 """Pooling."""
 
-from itertools import product as combinations
+import math
+
+import numpy as np
 
 from tflconv.ir.build import (
     along,
@@ -19,6 +21,7 @@ from tflconv.ir.build import (
 )
 from tflconv.ir.diagnostics import Unsupported
 from tflconv.ir.dims import Dim, Dims, ceil_div, dim_max, dim_min, product
+from tflconv.ir.limits import written_out
 from tflconv.ir.node import Value
 from tflconv.ir.ops.elementwise import Abs
 from tflconv.ir.ops.reduction import ReduceMax
@@ -91,7 +94,8 @@ def _positions_of_maxima(
         positions = positions + along(iota(x.shape[axis]) * product(faster), axis, x.rank)
     padded = [pad(each, spatial, slide.before, slide.after, -1) for each in (x, positions)]
     found = None
-    for offsets in reversed(list(combinations(*map(range, window)))):
+    for tap in reversed(written_out(math.prod(window))):
+        offsets = map(int, np.unravel_index(tap, window))
         values, places = padded
         for axis, offset, stride, dilation in zip(spatial, offsets, *slide[:2], strict=True):
             values = narrow(values, axis, offset * dilation, y.shape[axis], stride)

@@ -11,6 +11,7 @@ from tflconv.ir.build import along, cast, matmul, narrow, reshape, unsqueeze
 from tflconv.ir.constants import const
 from tflconv.ir.diagnostics import Invalid, Unsupported
 from tflconv.ir.dims import Dim, product
+from tflconv.ir.limits import written_out
 from tflconv.ir.node import Value, normal_axis
 from tflconv.ir.ops.elementwise import LeakyRelu, Round, Sigmoid
 from tflconv.ir.ops.quantized import Dynamic, DynamicProduct
@@ -120,7 +121,8 @@ def _exact_parts(count: Dim, terms_each: Dim = 1) -> list[tuple[int, int]]:
             f"fix the summed size with --shape, and keep windows to {_EXACT_TERMS} elements",
         )
     step = _EXACT_TERMS // max(terms_each, 1)
-    return [(start, min(step, count - start)) for start in range(0, max(count, 1), step)]
+    parts = written_out(-(-max(count, 1) // step))
+    return [(part * step, min(step, count - part * step)) for part in parts]
 
 
 @lowers("MatMulInteger", limits="the inner size must be fixed")

@@ -228,7 +228,8 @@ def _repeat_count(s: _Stretch, method: _Method) -> int:
     old = s.old if isinstance(s.old, int) else 4
     sample = _Stretch(old, old * factor, _real(factor), True)
     indices = constant(_nearest(_coordinates(sample, method.sampling), sample, method.rounding))
-    return factor if np.array_equal(indices, np.arange(old * factor) // factor) else 0  # type: ignore[arg-type]
+    repeats = indices is not None and np.array_equal(indices, np.arange(old * factor) // factor)
+    return factor if repeats else 0
 
 
 def _coordinates(s: _Stretch, sampling: str) -> Value:

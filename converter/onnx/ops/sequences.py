@@ -20,6 +20,7 @@ from tflconv.ir.build import (
 from tflconv.ir.constants import const, scalar, size_value
 from tflconv.ir.diagnostics import Invalid, Unsupported
 from tflconv.ir.dims import Dim
+from tflconv.ir.limits import MAX_UNROLLED_STEPS, written_out
 from tflconv.ir.loops import Step, repeat
 from tflconv.ir.node import Value, normal_axis
 from tflconv.ir.ops.indexing import Gather
@@ -114,8 +115,8 @@ def split_to_sequence(
     keeps_axis = keepdims or sizes is not None
     if isinstance(part, int) and part < 1:
         raise Invalid(f"its parts have the size {part}")
-    if isinstance(size, int) and isinstance(part, int):
-        parts = split(x, [min(part, size - start) for start in range(0, size, part)], axis)
+    if isinstance(size, int) and isinstance(part, int) and (part > 1 or size <= MAX_UNROLLED_STEPS):
+        parts = split(x, [min(part, size - i * part) for i in written_out(-(-size // part))], axis)
         return Listed(parts if keeps_axis else [squeeze(each, axis) for each in parts])
     if part != 1:
         raise Unsupported(
@@ -150,7 +151,7 @@ def sequence_map(*inputs: Any, body: Subgraph) -> list[Any]:
         return body(*(x if isinstance(x, Value) else sequence_at(x, index) for x in inputs))
 
     if isinstance(length, int):
-        rows = [apply(const(index, i64)) for index in range(length)]
+        rows = [apply(const(index, i64)) for index in written_out(length)]
         return [Listed([row[i] for row in rows]) for i in range(len(body.graph.outputs))]
 
     def step(index: Value, _: Sequence[Value]) -> Step:

@@ -9,6 +9,7 @@ from tflconv.ir.contraction import contract
 from tflconv.ir.diagnostics import Invalid
 from tflconv.ir.dims import differ, product, static
 from tflconv.ir.layers import conv_transpose
+from tflconv.ir.limits import written_out
 from tflconv.ir.node import Value, normal_axes
 from tflconv.ir.ops.axiswise import inverse
 from tflconv.ir.ops.elementwise import Cast
@@ -67,7 +68,7 @@ def _in_integers(x: Value, weights: Value, slides: list[Slide], groups: int) -> 
         y = contract([(rows, "ngi"), (weights[:, :, index], "goi")], "ngo")
         return reshape(y, (*seen.shape[:-1], outputs))
 
-    return reduce(add, map(term, range(count)))
+    return reduce(add, map(term, written_out(count)))
 
 
 def _largest(x: Value) -> float:
