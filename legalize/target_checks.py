@@ -4,7 +4,9 @@ A check gives None, or the end of the sentence "The target takes no ADD ...".
 """
 
 from collections.abc import Callable
+from math import prod
 
+from tflconv.ir.dims import static
 from tflconv.ir.node import Const, Value
 from tflconv.legalize.builtin import Builtin
 
@@ -41,3 +43,39 @@ def one_scale(op: Builtin) -> str | None:
 def same_grid(op: Builtin) -> str | None:
     grids = {x.type.quantization for x in op.inputs if x and x.dtype is op.dtype}
     return None if grids <= {op.type.quantization} else "that changes the scale"
+
+
+def _numbers(op: Builtin, place: int) -> list[int]:
+    known = op.operands[place].known
+    return [] if known is None else known.ravel().tolist()
+
+
+@check
+def last_axis(op: Builtin) -> str | None:
+    return None if _numbers(op, 1) in ([-1], [op.operands[0].rank - 1]) else "over an inner axis"
+
+
+@check
+def steps_in_image(op: Builtin) -> str | None:
+    steps = _numbers(op, 3) if op.code == "STRIDED_SLICE" else [1]
+    is_plain = min(steps, default=1) > 0 and {*steps[:-3], *steps[-1:]} <= {1}
+    return None if is_plain else "with steps outside height and width"
+
+
+@check
+def doubles_sizes(op: Builtin) -> str | None:
+    old, new = (static(x.shape[1:3]) for x in (op.operands[0], op))
+    less = bool(op.options.get("align_corners"))
+    factors = {(b - less) / max(a - less, 1) for a, b in zip(old, new, strict=True) if b > 1}
+    is_centred = op.code == "RESIZE_BILINEAR" and op.options.get("half_pixel_centers")
+    is_taken = old in (new, (1, 1)) or factors in ([{2}] if is_centred else [{2}, {4}, {8}])
+    return None if is_taken else f"from {list(old)} to {list(new)}"
+
+
+@check
+def reduces_one_image(op: Builtin) -> str | None:
+    shape = static(op.operands[0].shape)
+    axes, padded = {axis % len(shape) for axis in _numbers(op, 1)}, (1, 1, 1, *shape)
+    if prod(padded[:-3]) != 1 or any(shape[axis] > 4096 for axis in axes):
+        return "of a batch, or of a long axis"
+    return "over an image's channels" if len(shape) - 1 in axes and 1 not in padded[-3:] else None
