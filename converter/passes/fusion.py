@@ -126,3 +126,12 @@ def transpose_into_product(op: MatMul) -> Value | None:
         ):
             return MatMul(op.a, x, not op.transposed_b)
     return None
+
+
+@DENSE_LAYERS.rule
+def width_from_the_weights(op: Dense) -> Value | None:
+    """A reshape's -1 can only come out as what the layer after it takes."""
+    x, width = op.x, op.weights.shape[1]
+    if isinstance(x, Reshape) and isinstance(width, int) and not isinstance(x.shape[-1], int):
+        return op.replace(x=reshape(x.x, (*x.shape[:-1], width)))
+    return None
