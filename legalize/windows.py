@@ -5,6 +5,7 @@ from typing import Any
 
 from tflconv.ir.build import full, maximum, narrow, pad, reshape, squeeze, unsqueeze
 from tflconv.ir.dims import product
+from tflconv.ir.limits import written_out
 from tflconv.ir.node import Value
 from tflconv.ir.ops.axiswise import AxisWise
 from tflconv.ir.ops.elementwise import Clamp
@@ -38,7 +39,8 @@ def _unpadded(op: Window, x: Value) -> Value:
 def _taps(op: Window, padded: Value, axis: int) -> list[Value]:
     """What each position of the window sees along one spatial axis, as the window slides."""
     stride, dilation, count = op.strides[axis - 1], op.dilations[axis - 1], op.shape[axis]
-    return [narrow(padded, axis, at * dilation, count, stride) for at in range(op.window[axis - 1])]
+    taps = written_out(op.window[axis - 1])
+    return [narrow(padded, axis, at * dilation, count, stride) for at in taps]
 
 
 @WINDOWS.rule
