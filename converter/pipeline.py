@@ -117,17 +117,14 @@ def aim_at(
     min_runtime: str | None = None,
     strict: bool = False,
     times: str | os.PathLike[str] | None = None,
-    scheme: str | None = None,
 ) -> "Aim":
-    """`scheme` is the quantization that most ops will get."""
     from tflconv.legalize.aim import Aim
     from tflconv.legalize.target import load_target
     from tflconv.legalize.times import load_times
-    from tflconv.quant.preview import previewer
 
     loaded = load_target("cpu" if target is None else target)
     loaded = loaded if min_runtime is None else loaded.for_runtime(str(min_runtime))
-    return Aim(loaded, strict, load_times(times) if times else {}, previewer(scheme))
+    return Aim(loaded, strict, load_times(times) if times else {})
 
 
 def lower(module: Module, observe: Observer | None = None) -> Module:

@@ -25,7 +25,16 @@ class Aim(NamedTuple):
         return self.target.rows is not None or self.target.runtime is not None
 
     def as_run(self, op: Value) -> Value:
-        return self.preview(op) if self.preview else op
+        """Quantization leaves an op alone that the device only has in floats."""
+        if not self.preview:
+            return op
+        quantized, device = self.preview(op), self.target.fallback or self.target
+        return op if device.why_not(quantized) and not device.why_not(op) else quantized
+
+    def runs(self, device: Target, op: Value) -> bool:
+        """The file must load on the fallback too, where it is checked."""
+        op = self.as_run(op)
+        return all(each.runs(op) for each in (device, device.fallback) if each)
 
     def require_sizes(self, module: Module) -> None:
         """Refuse open sizes that the target cannot have, with the flags that fix them."""
@@ -39,7 +48,5 @@ class Aim(NamedTuple):
                     sizes = (str(size) if isinstance(size, int) else "SIZE" for size in x.shape)
                     flags[f"--shape {name}={','.join(sizes)}"] = None
         if flags:
-            cause = (
-                f"the target {self.target.name} needs fixed sizes, and the inputs have open ones"
-            )
+            cause = f"{self.target.name} needs fixed sizes, and the inputs have open ones"
             raise refusal(cause, f"add {' '.join(flags)}")

@@ -110,7 +110,7 @@ class Search:
         self._hopeless: dict[object, int] = {}
 
     def runs(self, op: Value) -> bool:
-        return all(self._device.runs(self._aim.as_run(k)) for k in self._kernels[op])
+        return all(self._aim.runs(self._device, k) for k in self._kernels[op])
 
     def form(self, op: Value) -> Function | None:
         """An outlined function that can stand for `op`, and of which the device runs every op."""
@@ -126,13 +126,15 @@ class Search:
 
     def _realized(self, values: Sequence[Value], depth: int) -> list[Value]:
         done: dict[Value, Value] = {}
+        twins: dict[object, Value] = {}
 
         def visit(x: Value) -> Value:
             if x not in done and x not in self._accepted:
                 new = fold(x)
                 if new.operands:
                     new = fold(rebuild(x, [visit(y) for y in x.operands]))
-                if is_op(new):
+                new = twins.setdefault(new.key, new)
+                if is_op(new) and new not in self._accepted:
                     legal = LEGAL.apply(new)
                     new = visit(legal) if legal else self._running(new, depth)
                 done[x] = new

@@ -145,5 +145,17 @@ def no_multiplier(op: Builtin) -> str | None:
 
 
 @check
+def no_empty_shape(op: Builtin) -> str | None:
+    """An empty tensor is never a constant, so the result would count as one of open size."""
+    is_empty = op.code == "RESHAPE" and not op.rank and len(op.operands) > 1
+    return "to a scalar" if is_empty else None
+
+
+@check
+def equal_ranks(op: Builtin) -> str | None:
+    return "of several ranks" if any(0 < x.rank < op.rank for x in op.operands) else None
+
+
+@check
 def never(op: Builtin) -> str | None:
     return "of any kind"

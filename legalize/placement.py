@@ -21,6 +21,7 @@ from tflconv.legalize.costs import (
     tensor_of,
 )
 from tflconv.legalize.float16 import warn_of_large_constants
+from tflconv.legalize.ordering import order_for_memory
 from tflconv.legalize.select import vector
 from tflconv.legalize.target import Target, inference_type, operator_code
 from tflconv.legalize.target_checks import is_stored
@@ -32,6 +33,11 @@ Report = dict[str, Any]
 PLAN_METADATA = "tflconv_plan"
 #: Their order matters, though no tensor says so.
 _EFFECTS = ("CALL_ONCE", "CUSTOM", "IF", "WHILE", "READ_VARIABLE", "ASSIGN_VARIABLE")
+#: The operands that decide the size of the result.
+_SIZING = {
+    **dict.fromkeys(("RESHAPE", "TILE", "PAD", "PADV2", "MIRROR_PAD", "BROADCAST_TO"), (1,)),
+    **dict.fromkeys(("SLICE", "STRIDED_SLICE"), (1, 2, 3)),
+}
 
 
 class Placement:
@@ -48,6 +54,12 @@ class Placement:
         self.left = {op: reason for op in ops if (reason := target.why_not(op))}
         self._needs = _needs(ops)
         self._outside = set(self.left)
+        self._apart = (
+            f"{target.name} runs only {target.partitions} of the runs of ops that it takes"
+        )
+        if target.static and target.partitions and any(map(_has_open_result, ops)):
+            self._outside = set(ops)
+            self._apart = f"{target.name} takes nothing of a graph in which sizes depend on data"
         if self.left and target.partitions:
             # Unless it takes all, LiteRT's delegate reads such weights without their op.
             self._outside.update(filter(_widens_weights, ops))
@@ -83,11 +95,8 @@ class Placement:
 
     def fallbacks(self) -> dict[Value, str]:
         inside = {op for run in self.taken() for op in run}
-        target = self._target
-        apart = f"{target.name} runs only its {target.partitions} largest run of ops"
-        apart = apart + "s" if target.partitions != 1 else apart.replace(" 1 ", " ")
         return {
-            op: self.left.get(op, apart)
+            op: self.left.get(op, self._apart)
             for op in self._needs
             if op not in inside and (op in self.left or not _widens_weights(op))
         }
@@ -95,7 +104,7 @@ class Placement:
     def report(self) -> Report:
         inside = {op for run in self.taken() for op in run}
         names = self._target.name, (self._target.fallback or self._target).name
-        live, partitions, rows = live_bytes(self.function, self._sizes), [], []
+        live, partitions, rows = live_bytes(self.function, self._sizes), list[Report](), {}
         for run in self.runs:
             side = run[0] not in inside
             costs = [op_cost(op, self._sizes) for op in run]
@@ -105,12 +114,12 @@ class Placement:
             for key, more in {"ops": [len(run)], "macs": [c.macs for c in costs]}.items():
                 partitions[-1][key] += sum(more)
             partitions[-1]["seconds"] += sum(seconds)
-            rows += [
-                _named(op)
+            rows |= {
+                op: _named(op)
                 | {"device": names[side], "type": inference_type(op), "macs": cost.macs}
                 | {"bytes_moved": cost.moved, "memory": live[op], "seconds": time}
                 for op, cost, time in zip(run, costs, seconds, strict=True)
-            ]
+            }
         running, moving = self._seconds(self.runs)
         macs, moved = function_cost(self.function, self._sizes)
         return {
@@ -120,12 +129,19 @@ class Placement:
             "peak_memory": max(live.values(), default=0),
             "seconds": running + moving,
             "transfer_seconds": moving,
-            "ops": rows,
+            "ops": [rows[op] for op in live],
         }
 
 
 def _named(op: Value) -> Report:
     return {"node": op.location.name, "op": op.location.op, "builtin": operator_code(op)}
+
+
+def _has_open_result(op: Value) -> bool:
+    """Whether the runtime learns the size of a result only as the op runs."""
+    sizing = _SIZING.get(operator_code(op) or "", ())
+    is_late = any(not x.is_constant for place, x in enumerate(op.operands) if place in sizing)
+    return is_late or not all(each.is_static for each in op.types)
 
 
 def _widens_weights(op: Value) -> bool:
@@ -161,7 +177,8 @@ def _with_copies(signature: Signature) -> Function:
         is_shared = names.setdefault(x, name) != name or isinstance(x, Const)
         if name and is_shared and x.type.is_static:
             with located(x.location):
-                x = copies.setdefault(name, builtin("RESHAPE", [x, vector(x.shape)], x.type))
+                operands = [x, vector(x.shape)] if x.rank else [x]
+                x = copies.setdefault(name, builtin("RESHAPE", operands, x.type))
         results.append(x)
     return function.derive(lambda x: x, results=results) if copies else function
 
@@ -214,6 +231,8 @@ def place(module: Module, aim: Aim, sizes: Sizes) -> tuple[Module, Report]:
         function = _with_copies(signature) if aim.rewrites else signature.function
         placement = Placement(function, target, sizes, aim.times.get(key))
         placement.reorder()
+        if (target.fallback or target).name == "micro":
+            placement = Placement(order_for_memory(placement.function), target, sizes)
         signatures[key] = signature._replace(function=placement.function)
         reports[key] = placement.report()
         everywhere += _with_inner(placement, target, sizes)
@@ -226,6 +245,7 @@ def place(module: Module, aim: Aim, sizes: Sizes) -> tuple[Module, Report]:
     report = {
         "name": target.name,
         "min_runtime": target.runtime and ".".join(map(str, target.runtime)),
+        "float16": target.float16,
         "fully_accelerated": not left,
         "fallbacks": [_named(op) | {"reason": reason} for op, reason in left],
         "measured": bool(is_measured),

@@ -14,11 +14,13 @@ _ACTIVATION = "fused_activation_function"
 
 def repair(function: Function, aim: Aim) -> Function:
     def runs(op: Value) -> bool:
-        return aim.target.runs(aim.as_run(op))
+        return aim.runs(aim.target, op)
 
     def mend(op: Builtin) -> Value | None:
         if runs(op):
             return None
+        if op.code == "RESHAPE" and not op.rank and len(op.inputs) > 1:
+            return op.replace(inputs=op.inputs[:1])
         if op.code in BROADCASTING:
             whole = op.with_operands(_with_rank(x, op.rank) for x in op.operands)
             if whole.operands != op.operands and (runs(whole) or aim.target.trap(op)):
