@@ -123,7 +123,7 @@ def test_an_error_names_the_line_of_the_users_program():
 
 
 def test_bytecode_without_jaxlib_gives_the_install_command(monkeypatch):
-    monkeypatch.setitem(sys.modules, "jaxlib.mlir", None)
+    monkeypatch.setitem(sys.modules, "jaxlib", None)
     with pytest.raises(tflconv.ConversionError, match="pip install jaxlib"):
         tflconv.convert(b"ML\xefR\x0d")
 
@@ -133,6 +133,13 @@ def test_damaged_bytecode_is_refused_quietly(capfd):
     with pytest.raises(tflconv.ConversionError, match="damaged"):
         tflconv.convert(bytecode[: len(bytecode) // 2])
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_crash_of_jaxlib_is_a_refusal(tmp_path, monkeypatch):
+    (tmp_path / "jaxlib.py").write_text("import os, signal; os.kill(os.getpid(), signal.SIGTERM)")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(tflconv.ConversionError, match="damaged"):
+        tflconv.convert(exported(jnp.tanh, normal(2)).mlir_module_serialized)
 
 
 def test_hlo_text_is_told_apart():

@@ -1,13 +1,16 @@
 """The forms that StableHLO comes in, told by their contents, and the text in each."""
 
 import codecs
+import os
 import re
 import struct
+import sys
 from typing import Any
 
 from flatbuffers.table import Table
 
 from tflconv.ir.diagnostics import refusal
+from tflconv.stablehlo import bytecode
 
 _BYTECODE = b"ML\xefR"
 #: In the flatbuffer of a serialized `jax.export.Exported`, the slot of the bytecode.
@@ -26,8 +29,8 @@ _ENCODINGS = {
 
 def stablehlo_text(data: memoryview) -> memoryview | None:
     """The UTF-8 text of the module in `data`, or None if that is not StableHLO."""
-    if bytecode := data if data[:4] == _BYTECODE else _exported_bytecode(data):
-        return _disassembled(bytes(bytecode))
+    if binary := data if data[:4] == _BYTECODE else _exported_bytecode(data):
+        return _disassembled(binary)
     if encoding := next((name for name, start in _ENCODINGS.items() if re.match(start, data)), ""):
         data = memoryview(str(data, encoding, "replace").encode())
     elif bytes(data[:3]) == codecs.BOM_UTF8:
@@ -50,26 +53,21 @@ def _exported_bytecode(data: memoryview) -> memoryview | None:
 
 
 def text_of_exported(exported: Any) -> memoryview:
-    return _disassembled(exported.mlir_module_serialized)
+    return memoryview(bytecode.disassembled(exported.mlir_module_serialized))
 
 
-def _disassembled(bytecode: bytes) -> memoryview:
-    """Bytecode is versioned, and only jaxlib knows all its versions."""
-    try:
-        from jaxlib.mlir import ir
-        from jaxlib.mlir.dialects import chlo, sdy, stablehlo
-    except ImportError:
+def _disassembled(data: memoryview) -> memoryview:
+    """In a process of its own, because jaxlib's reader crashes on some damaged files."""
+    import subprocess
+    from importlib.util import find_spec
+
+    if not find_spec("jaxlib"):
         cause = "reading StableHLO bytecode and jax.export files needs jaxlib"
-        raise refusal(cause, "pip install jaxlib, or convert the module's text") from None
-    with ir.Context() as context:
-        for dialect in (chlo, sdy, stablehlo):
-            dialect.register_dialect(context)
-        context.allow_unregistered_dialects = True
-        context.attach_diagnostic_handler(lambda diagnostic: True)  # or MLIR prints them
-        try:
-            module = stablehlo.deserialize_portable_artifact(context, bytecode)
-        except (ValueError, RuntimeError, ir.MLIRError):
-            cause = "the StableHLO bytecode is damaged, or newer than the installed jaxlib"
-            raise refusal(cause, "export it again, or pip install --upgrade jaxlib") from None
-        text: Any = module.operation.get_asm(enable_debug_info=True, binary=True)
-        return memoryview(text)
+        raise refusal(cause, "pip install jaxlib, or convert the module's text")
+    command = [sys.executable, "-P", "-S", bytecode.__file__]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    child = subprocess.run(command, input=data, capture_output=True, env=environment)
+    if child.returncode:
+        cause = "the StableHLO bytecode is damaged, or newer than the installed jaxlib"
+        raise refusal(cause, "export it again, or pip install --upgrade jaxlib")
+    return memoryview(child.stdout)

@@ -5,6 +5,7 @@ import numpy as np
 from tflconv.ir.build import cast, flatten, iota, unsqueeze, where
 from tflconv.ir.constants import const
 from tflconv.ir.diagnostics import Invalid, Unsupported
+from tflconv.ir.limits import check_table
 from tflconv.ir.node import Value
 from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.types import i32
@@ -62,6 +63,7 @@ def multimodal_rotary_embedding(
     choice(mrope_layout, (0, 1), "mrope_layout")
     if len(mrope_section) != 3 or min(mrope_section) < 0 or position_ids.rank != 3:
         raise Invalid("it needs three sections and three sets of positions")
+    check_table(sum(mrope_section))
     stream = np.repeat(range(3), mrope_section)
     if mrope_layout:
         stream[:] = 0
