@@ -55,7 +55,9 @@ class Layer(NamedTuple):
         if self.op.code == "CONV_2D":
             is_unstrided = options["stride_h"] == options["stride_w"] == 1
             return is_unstrided and self.stored.shape[1:] == (1, 1, self.x.shape[-1])
-        return self.op.code == "FULLY_CONNECTED" and self.x.shape[-1:] == self.stored.shape[1:]
+        is_unflattened = self.x.shape[:-1] == self.op.shape[:-1]
+        fits = self.x.shape[-1:] == self.stored.shape[1:]
+        return self.op.code == "FULLY_CONNECTED" and (fits or is_unflattened)
 
     def by_input(self, vector: Array) -> Array | None:
         """A number for each input channel, laid out so that it broadcasts with `matrix`."""

@@ -101,7 +101,7 @@ def with_weights(layer: Layer, weights: Value, scheme: str) -> Value:
     # A pointwise convolution is more exact as a dense layer, which fits a grid to each pixel.
     options = {"keep_num_dims": op.options.get("keep_num_dims", True)}
     options |= {k: v for k, v in op.options.items() if k == "fused_activation_function"}
-    inputs = [layer.x if layer.is_dense else patches(layer), _as_matrix(weights), layer.biases]
+    inputs = [patches(layer) if has_patches(layer) else layer.x, _as_matrix(weights), layer.biases]
     return builtin("FULLY_CONNECTED", inputs, op.type, asymmetric_quantize_inputs=True, **options)
 
 

@@ -52,7 +52,8 @@ def blockwise_probes(activations: Mapping[Value, Probe]) -> dict[Value, Probe]:
     probes = {}
     for layer in filter(None, map(layer_of, activations)):
         is_blockwise = not is_lookup(layer) and nearest_scheme(layer, INT4) == INT4
-        if is_blockwise and layer.x in activations and static(layer.matrix.shape)[1] <= _MAX_GRAM:
+        is_known = is_blockwise and layer.x in activations and isinstance(layer.x.shape[-1], int)
+        if is_known and static(layer.matrix.shape)[1] <= _MAX_GRAM:
             name, rows, key, _ = activations[layer.x if layer.is_dense else layer.op]
             rows, kind = (rows, "rows") if layer.is_dense else (patches(layer), "patches")
             probes[layer.stored] = Probe(name, rows, f"{key}/{kind}", has_gram=True)
