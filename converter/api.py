@@ -33,16 +33,26 @@ from tflconv.quant.request import Request
 from tflconv.schema.fields import Table
 from tflconv.schema.writer import write_model
 from tflconv.sources import not_for_tflite, open_source
+from tflconv.tools.labels import Labels
+from tflconv.tools.metadata import Describer
 from tflconv.tools.origin import Origin
 from tflconv.tools.summary import summarize
 
 if TYPE_CHECKING:
     import jax
     import onnx
+    import torch
 
     from tflconv.tools.quantizing import Quantizer
 
-    Convertible: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | jax.export.Exported
+    Convertible: TypeAlias = (
+        str
+        | os.PathLike[str]
+        | bytes
+        | onnx.ModelProto
+        | jax.export.Exported
+        | torch.onnx.ONNXProgram
+    )
 
 PathLike = str | os.PathLike[str]
 
@@ -98,6 +108,8 @@ def convert(
     input_types: Mapping[str, str] | None = None,
     mean: Numbers = None,
     std: Numbers = None,
+    labels: Labels | None = None,
+    description: str | None = None,
     dump_ir: PathLike | None = None,
 ) -> Model:
     """Convert a model to TFLite. Raises `ConversionError` if it is refused.
@@ -105,8 +117,8 @@ def convert(
     Prints nothing, except a passing progress bar on a terminal or in a notebook.
 
     Args:
-        source: A path, the bytes of a file, an `onnx.ModelProto` or a `jax.export.Exported`; or a
-            dictionary of those, each of which becomes a signature.
+        source: A path, the bytes of a file, an `onnx.ModelProto`, what `torch.onnx.export` returns
+            or a `jax.export.Exported`; or a dictionary of those, each of which becomes a signature.
         output: Where to write the file. Without it, use the result's `save`.
         shape: Sizes for inputs, by name. None leaves a size open.
         dim: Sizes for named dimensions, such as `{"batch": 1}`.
@@ -133,6 +145,8 @@ def convert(
         input_types: "uint8" or "int8" for float inputs, and "int32" for int64 ones, by name.
         mean: What is taken from pixels of 0 to 255: one number, or one for each channel.
         std: What they are then divided by.
+        labels: The names of the classes, or a file of them, for the metadata.
+        description: What the model does, for the metadata.
         dump_ir: A folder for the IR after each pass.
     """
     started = time.perf_counter()
@@ -148,6 +162,7 @@ def convert(
     )
     observe = _dumper(Path(dump_ir)) if dump_ir else _unobserved
     with collecting_warnings() as warnings, unrolling(unroll), extended(extensions):
+        describer = Describer(labels, description, mean, std)
         quantizer = _quantizer(request, mean, std)
         starts, ends = _names(from_tensors), _names(to_tensors)
         if starts or ends or max_detections is not None:
@@ -158,7 +173,7 @@ def convert(
         if imported.original and (channels_last or state):
             raise not_for_tflite("--state" if state else "--channels-last")
         extensions.check_names()
-        files += request.files
+        files += [*request.files, *describer.files]
         for written in filter(None, (output, save_statistics)):
             protect_inputs(Path(written), files)
         module, turned = move_channels_last(imported, _names(channels_last))
@@ -172,7 +187,7 @@ def convert(
         if quantized:
             module = quantized.plan.apply()
             observe("quantize", module)
-        lowered = finish(module, observe)
+        lowered = describer.apply(finish(module, observe), retyped)
 
     tables = export_model(lowered, example)
     path, owner = (Path(output), None) if output is not None else scratch_file()

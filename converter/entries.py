@@ -60,6 +60,7 @@ def load_entries(
     if "" in found:
         raise bad_option("a signature has no name", "write NAME=MODEL, or --signature NAME:...")
     module = Module({key: signature for key, (signature, _) in found.items()})
+    module = module._replace(metadata=loader.metadata)
     return Loaded(module, {key: entry for key, (_, entry) in found.items()}, loader.files)
 
 
@@ -74,6 +75,7 @@ class _Loader:
         self._homes: dict[str, str] = {}
         self.inputs: list[tuple[str, DeclaredShape]] = []
         self.files: list[Path] = []
+        self.metadata: dict[str, bytes] = {}
 
     def load(
         self, sizes: InputSizes, required: InputSizes, only: str = ""
@@ -98,6 +100,8 @@ class _Loader:
             problems = (p._replace(node=f"{key}: {p.node}".rstrip(": ")) for p in error.problems)
             raise type(error)(problems) from None
         self.files += files
+        prefix = f"{key}." * (len(self._sources) > 1)
+        self.metadata |= {prefix + name: text for name, text in module.metadata.items()}
         for name, signature in module.signatures.items():
             full = name if not key else key if len(module.signatures) == 1 else f"{key}.{name}"
             self._homes[full] = key

@@ -105,5 +105,28 @@ class Model:
             raise bad_option(cause, "convert with --quantize and --calibration")
         return layer_errors(quantized.plan, quantized.work)
 
+    def report(
+        self, path: str | os.PathLike[str], check: "CheckReport | None" = None
+    ) -> "CheckReport | None":
+        """Write an offline page with the summary, the check, charts by layer and every op.
+
+        Without `check` it runs one, if the runtimes are installed. Gives the check that it shows.
+        """
+        from tflconv.tools.report import write_conversion
+        from tflconv.tools.runtime import RunError
+
+        protect_inputs(Path(path), [self._path, *self._origin.files])
+        try:
+            verdict: CheckReport | str = self.check() if check is None else check
+        except RunError as error:
+            verdict = str(error)
+        write_conversion(Path(path), self._path, self._origin, self._summary, verdict)
+        return None if isinstance(verdict, str) else verdict
+
+    def _repr_html_(self) -> str:
+        from tflconv.tools.report import notebook_html
+
+        return notebook_html(self._summary)
+
     def __repr__(self) -> str:
         return format_summary(self._summary)

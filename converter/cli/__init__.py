@@ -12,6 +12,7 @@ from tflconv.cli.bench import bench_command
 from tflconv.cli.check import check_command
 from tflconv.cli.common import VersionFlag
 from tflconv.cli.convert import convert_command
+from tflconv.cli.inspect import inspect_command
 from tflconv.cli.ops import ops_command
 from tflconv.cli.shortcut import plain_arguments
 
@@ -36,6 +37,7 @@ def _root(version: VersionFlag = False) -> None:
 convert_app.command()(convert_command)
 app.command("convert")(convert_command)
 app.command("check")(check_command)
+app.command("inspect")(inspect_command)
 app.command("ops")(ops_command)
 app.command("bench")(bench_command)
 

@@ -100,6 +100,15 @@ def convert_command(
         str | None, option("--mean", "R,G,B", "What is taken from pixels of 0 to 255.")
     ] = None,
     std: Annotated[str | None, option("--std", "R,G,B", "What they are then divided by.")] = None,
+    labels: Annotated[
+        Path | None, option("--labels", "FILE", "Class names for the metadata, one on each line.")
+    ] = None,
+    description: Annotated[
+        str | None, option("--description", "TEXT", "What the model does, for the metadata.")
+    ] = None,
+    page: Annotated[
+        Path | None, option("--report", "FILE.html", "Check, and write a page with charts.")
+    ] = None,
     check: Annotated[bool, flag("--check", "Compare the file in LiteRT with its source.")] = False,
     inputs: Annotated[
         Path | None, option("--inputs", "FILE.npz", "Check on these inputs, not seeded ones.")
@@ -118,6 +127,8 @@ def convert_command(
         sources = words.sources(models)
         output = output or _default_output(sources)
         protect_inputs(output, filter(None, [inputs, *(plugin or ())]))
+        if page:
+            protect_inputs(page, filter(None, [inputs, *(plugin or ())]))
         found_recipe = output.with_suffix(".recipe.toml") if min_snr else None
         if found_recipe:
             protect_inputs(found_recipe, filter(None, [recipe, *sources.values()]))
@@ -159,6 +170,8 @@ def convert_command(
             input_types=dict(words.pairs("--input-type", input_type, "NAME=uint8")),
             mean=mean,
             std=std,
+            labels=labels,
+            description=description,
             dump_ir=dump_ir,
         )
         result = {"file": str(output), **converted.summary}
@@ -178,6 +191,9 @@ def convert_command(
             result["layer_errors"] = converted.layer_errors()
             show(format_layer_errors(result["layer_errors"]))
         report = converted.check(feeds) if check or inputs else None
+        if page:
+            report = converted.report(page, report)
+            show(f"{'report':9} {printable(str(page))}")
         if report is not None:
             result["check"] = present(report, reproducer, as_json)
         if as_json:
