@@ -23,7 +23,7 @@ from tflconv.ir.normalization import Numbers
 from tflconv.ir.printer import format_module
 from tflconv.ir.progress import Progress
 from tflconv.legalize.input_types import retype_lowered_inputs
-from tflconv.model import Model, protect_inputs, scratch_file
+from tflconv.model import Model, header_for, protect_inputs, scratch_file
 from tflconv.passes.input_types import retype_inputs, retyped_inputs
 from tflconv.passes.interface import move_channels_last
 from tflconv.passes.state import declare_state
@@ -119,7 +119,7 @@ def convert(
     Args:
         source: A path, the bytes of a file, an `onnx.ModelProto`, what `torch.onnx.export` returns
             or a `jax.export.Exported`; or a dictionary of those, each of which becomes a signature.
-        output: Where to write the file. Without it, use the result's `save`.
+        output: Where to write the file, or a C array if it ends in `.cc`. Without it, use `save`.
         shape: Sizes for inputs, by name. None leaves a size open.
         dim: Sizes for named dimensions, such as `{"batch": 1}`.
         from_tensors: Tensors of the source that become inputs. What comes before them is left out.
@@ -160,6 +160,7 @@ def convert(
     request = Request(
         quantize, recipe, calibration, statistics, save_statistics, ranges, io_type, min_snr
     )
+    is_c = output is not None and header_for(Path(output)) is not None
     observe = _dumper(Path(dump_ir)) if dump_ir else _unobserved
     with collecting_warnings() as warnings, unrolling(unroll), extended(extensions):
         describer = Describer(labels, description, mean, std)
@@ -190,13 +191,17 @@ def convert(
         lowered = describer.apply(finish(module, observe), retyped)
 
     tables = export_model(lowered, example)
-    path, owner = (Path(output), None) if output is not None else scratch_file()
+    path, owner = scratch_file() if output is None or is_c else (Path(output), None)
     _write(tables, path)
     seconds = time.perf_counter() - started
     summary = summarize(lowered, tables, path.stat().st_size, seconds, warnings)
     summary |= {"quantization": quantized.summary} if quantized else {}
     origin = Origin(entries, files, imported, turned, retyped, lowered, quantized, extensions)
-    return Model(path.absolute(), owner, summary, origin)
+    model = Model(path.absolute(), owner, summary, origin)
+    if output is not None and is_c:
+        with _writing(Path(output)):
+            model.save(output)
+    return model
 
 
 def _quantizer(request: Request, mean: Numbers, std: Numbers) -> "Quantizer | None":
@@ -214,10 +219,15 @@ def _example(module: Module) -> Assignment:
 
 
 def _write(tables: Table, path: Path) -> None:
+    total = sum(blob.size for blob in tables["buffers"])
+    with _writing(path), replacing(path) as file, Progress("writing", total) as bar:
+        write_model(tables, file, bar.advance)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
-        total = sum(blob.size for blob in tables["buffers"])
-        with replacing(path) as file, Progress("writing", total) as bar:
-            write_model(tables, file, bar.advance)
+        yield
     except OSError as error:
         cause = f"'{path}' cannot be written: {error.strerror}"
         raise refusal(cause, "check that the folder exists, is writable and has room") from None

@@ -27,6 +27,12 @@ def protect_inputs(output: Path, inputs: Iterable[Path]) -> None:
         )
 
 
+def header_for(output: Path) -> Path | None:
+    """The header that goes with `output`, if that is to be C or C++."""
+    is_c = output.suffix.lower() in (".c", ".cc", ".cpp", ".cxx")
+    return output.with_suffix(".h") if is_c else None
+
+
 def scratch_file() -> tuple[Path, object]:
     """A path for a model that has no name yet, and the object whose end removes it."""
     folder = _ScratchFolder()
@@ -53,8 +59,17 @@ class Model:
         return deepcopy(self._summary)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the file. An existing one is replaced only by a complete new one."""
+        """Write the file. An existing one is replaced only by a complete new one.
+
+        A name like `model.cc` gets a C array for TensorFlow Lite Micro, and `model.h` beside it.
+        """
         protect_inputs(Path(path), self._origin.files)
+        if header := header_for(Path(path)):
+            from tflconv.tools.c_source import write_c_source
+
+            protect_inputs(header, self._origin.files)
+            write_c_source(self._path, Path(path), header)
+            return
         with self._path.open("rb") as source, replacing(Path(path)) as target:
             shutil.copyfileobj(source, target)
 

@@ -23,7 +23,7 @@ def convert_command(
         typer.Argument(metavar="MODEL", help="ONNX, StableHLO or TFLite; several as NAME=FILE."),
     ],
     output: Annotated[
-        Path | None, option("-o --output", "FILE", "Default: MODEL with the suffix .tflite.")
+        Path | None, option("-o --output", "FILE", "Default: MODEL.tflite; .cc gives a C array.")
     ] = None,
     shape: Annotated[
         Words, option("--shape", "NAME=1,3,224,224", "Fix an input's sizes; ? leaves one open.")
@@ -122,7 +122,7 @@ def convert_command(
 ) -> None:
     """Convert MODEL to a TFLite file, and print a summary."""
     with reporting(" ".join(models), as_json):
-        from tflconv.model import protect_inputs
+        from tflconv.model import header_for, protect_inputs
 
         sources = words.sources(models)
         output = output or _default_output(sources)
@@ -178,7 +178,8 @@ def convert_command(
         for warning in result["warnings"]:
             print(f"warning: {printable(warning)}", file=sys.stderr)
         show = _ignore if as_json else partial(print, flush=True)
-        show(f"{'wrote':9} {printable(str(output))}\n{converted}")
+        written = ", ".join(map(str, filter(None, (output, header_for(output)))))
+        show(f"{'wrote':9} {printable(written)}\n{converted}")
         if found_recipe:
             from tflconv.texts import saving
 
