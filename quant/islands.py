@@ -15,6 +15,7 @@ from tflconv.ir.function import Function
 from tflconv.ir.node import Const, Param, Value
 from tflconv.ir.types import DType, f32, i16
 from tflconv.legalize.builtin import Builtin
+from tflconv.legalize.target import Target
 from tflconv.quant.constraints import CONSTRAINTS
 from tflconv.quant.layers import layer_of
 from tflconv.quant.ranges import power_of
@@ -26,6 +27,11 @@ Seen = Mapping[Value, TensorStatistics]
 _TAME = 1e4
 #: A part of a concatenation must keep this ratio of signal to noise, in power, on the common grid.
 _PART_RATIO = 100
+
+
+def has_kernel(device: Target | None, code: str, kind: str) -> bool:
+    rows = device and device.rows
+    return not rows or any(row.takes_type(kind) for row in rows.get(code, ()))
 
 
 def _floats(op: Value) -> list[Value]:
@@ -68,10 +74,17 @@ def _drowns_a_part(op: Value, dtype: DType, seen: Seen) -> bool:
 
 
 def float_ops(
-    function: Function, wanted: Mapping[Value, DType], named: Collection[Value], seen: Seen
+    function: Function,
+    wanted: Mapping[Value, DType],
+    named: Collection[Value],
+    seen: Seen,
+    device: Target | None = None,
 ) -> dict[Value, str]:
     """The ops of `wanted` that stay float, and why. Those that a recipe `named` have no island."""
     reasons = {op: why for op, dtype in wanted.items() if (why := obstacle(op, dtype, seen))}
+    for op, dtype in wanted.items():
+        if device and isinstance(op, Builtin) and not has_kernel(device, op.code, dtype.name):
+            reasons.setdefault(op, f"{op.code} has no {dtype} kernel on {device.name}")
     # An op that only makes floats, such as a CAST, is an edge of its island and no part of it.
     members = {
         op: None for op in wanted if op not in named and not _has_weights(op) and _floats(op)

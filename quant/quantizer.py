@@ -10,9 +10,10 @@ from tflconv.ir.node import Param, Value
 from tflconv.ir.rewrite import Rules, rewrite
 from tflconv.ir.types import DType, Quantization, Type, f32, i8, i16, u8
 from tflconv.legalize.builtin import Builtin
+from tflconv.legalize.target import Target
 from tflconv.quant.grids import grid_of
 from tflconv.quant.integer import IntegerGraph, on_grid, reads_only_shape
-from tflconv.quant.islands import Seen, float_ops
+from tflconv.quant.islands import Seen, float_ops, has_kernel
 from tflconv.quant.layers import is_lookup, layer_of
 from tflconv.quant.recipe import Recipe
 from tflconv.quant.schemes import FLOAT32, INT4, INT8, INT8_DYNAMIC, INT16X8, INTEGER_SCHEMES
@@ -28,6 +29,8 @@ class Settings(NamedTuple):
     method: str
     io_type: DType | None
     small_weights: SmallWeights
+    #: The target, or its fallback: what must be able to run every op.
+    device: Target | None = None
 
 
 class Plan:
@@ -47,10 +50,10 @@ class Plan:
             self._plan(function, asked, named)
 
     def _plan(self, function: Function, asked: dict[Value, str], named: Collection[Value]) -> None:
-        seen = self.settings.seen
+        seen, device = self.settings.seen, self.settings.device
         top = {op: asked[op] for op in function.nodes if op in asked}
         wanted = {op: _ACTIVATIONS[scheme] for op, scheme in top.items() if scheme in _ACTIVATIONS}
-        self.obstacles |= float_ops(function, wanted, named, seen)
+        self.obstacles |= float_ops(function, wanted, named, seen, device)
         dtypes = {op: dtype for op, dtype in wanted.items() if op not in self.obstacles}
         graph = IntegerGraph(
             function, dtypes, seen, self.settings.method, not self.settings.io_type
@@ -63,7 +66,8 @@ class Plan:
                 # A table that also gives the logits is the most delicate matrix of its model.
                 is_coarse = scheme == INT4 and op in self._tied and op not in named
                 scheme = INT8_DYNAMIC if scheme in INTEGER_SCHEMES or is_coarse else scheme
-                self.schemes[op] = nearest_scheme(layer, scheme)
+                is_taken = has_kernel(device, "FULLY_CONNECTED", "hybrid")
+                self.schemes[op] = nearest_scheme(layer, scheme) if is_taken else FLOAT32
                 dtypes.pop(op, None)
 
     def alone(self, op: Value, real: Mapping[Value, Value]) -> Value | None:
@@ -76,7 +80,8 @@ class Plan:
     def _integer_kernel(self, op: Value, given: Mapping[Value, Value]) -> Value | None:
         if self.schemes.get(op) not in INTEGER_SCHEMES or not isinstance(op, Builtin):
             return None
-        return self._graphs[op].kernel(op, given)
+        kernel, device = self._graphs[op].kernel(op, given), self.settings.device
+        return None if kernel and device and device.rows and device.why_not(kernel) else kernel
 
     def _small_layer(self, op: Value, real: Mapping[Value, Value]) -> Value | None:
         layer, scheme = layer_of(op), self.schemes.get(op, FLOAT32)

@@ -11,8 +11,9 @@ from tflconv.ir.function import Module
 from tflconv.ir.node import Value
 from tflconv.ir.normalization import Numbers
 from tflconv.ir.types import i8, i16, u8
+from tflconv.legalize.target import Target
 from tflconv.quant.equalization import equalize
-from tflconv.quant.islands import Seen
+from tflconv.quant.islands import Seen, has_kernel
 from tflconv.quant.layers import layer_of
 from tflconv.quant.quantizer import Plan, Settings, integer_ops
 from tflconv.quant.ranges import METHODS
@@ -59,7 +60,9 @@ def _chosen(flag: str, given: str | None, options: Sequence[str]) -> str | None:
 class Quantizer:
     """Checks the options at once, so that a mistake does not wait for the conversion."""
 
-    def __init__(self, request: Request, mean: Numbers, std: Numbers) -> None:
+    def __init__(
+        self, request: Request, mean: Numbers, std: Numbers, target: Target | None = None
+    ) -> None:
         self._request, self._mean, self._std = request, mean, std
         scheme = _chosen("--quantize", request.quantize, SCHEMES)
         self._method = _chosen("--ranges", request.ranges, METHODS) or METHODS[0]
@@ -71,7 +74,15 @@ class Quantizer:
         recipe = self._recipe or Recipe(INT4)
         self._schemes = {recipe.default, *(rule.scheme for rule in recipe.rules)}
         self._is_integer = not self._schemes.isdisjoint(INTEGER_SCHEMES)
-        io_type = _chosen("--io-type", request.io_type, list(_IO_TYPES))
+        self._device = target and (target.fallback or target)
+        others = self._schemes - {FLOAT32, *INTEGER_SCHEMES}
+        if self._device and others and not has_kernel(self._device, "FULLY_CONNECTED", "hybrid"):
+            cause = f"{self._device.name} has no kernels for {min(others)}"
+            raise bad_option(cause, "use --quantize int8 or int16x8, with --calibration")
+        io_type = _chosen("--io-type", request.io_type, [*_IO_TYPES, FLOAT32])
+        if not io_type and not has_kernel(target, "CONV_2D", FLOAT32):
+            io_type = {INT8: "int8", INT16X8: "int16"}.get(recipe.default)  # or the edges fall back
+        io_type = None if io_type == FLOAT32 else io_type
         self._io_type = _IO_TYPES[io_type][0] if io_type else None
         if io_type and (needed := _IO_TYPES[io_type][1]) not in self._schemes:
             raise bad_option(
@@ -120,7 +131,7 @@ class Quantizer:
                 seen = observe(work, "equalized ")
         if request.save_statistics:
             save_statistics(statistics, Path(request.save_statistics))
-        settings = Settings(seen, self._method, self._io_type, SmallWeights())
+        settings = Settings(seen, self._method, self._io_type, SmallWeights(), self._device)
         if request.min_snr:
             outcome = Budget(work, settings, judging, request.min_snr).meet(self._recipe)
         else:
@@ -156,7 +167,9 @@ def _warn_of_floats(plan: Plan) -> None:
     functions = [signature.function for signature in plan.module.signatures.values()]
     inner = {op for f in functions for op in f.walk()} - {op for f in functions for op in f.nodes}
     if plan.recipe.default in INTEGER_SCHEMES and any(map(layer_of, inner)):
-        warn("calibration cannot see into loops and branches, so layers there are int8-dynamic")
+        is_hybrid = has_kernel(plan.settings.device, "FULLY_CONNECTED", "hybrid")
+        scheme = "int8-dynamic" if is_hybrid else "float32; --unroll may help"
+        warn(f"calibration cannot see into loops and branches, so layers there are {scheme}")
     if set(plan.schemes.values()) <= {FLOAT32} and plan.recipe.default != FLOAT32:
         warn("nothing was quantized: the model has no large float32 weights")
 
