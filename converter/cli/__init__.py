@@ -10,6 +10,7 @@ import typer
 
 from tflconv.cli.bench import bench_command
 from tflconv.cli.check import check_command
+from tflconv.cli.ci import ci_command
 from tflconv.cli.common import VersionFlag
 from tflconv.cli.convert import convert_command
 from tflconv.cli.inspect import inspect_command
@@ -40,6 +41,7 @@ app.command("check")(check_command)
 app.command("inspect")(inspect_command)
 app.command("ops")(ops_command)
 app.command("bench")(bench_command)
+app.command("ci")(ci_command)
 
 
 def _run(application: typer.Typer, convert_words: list[str]) -> None:
