@@ -196,7 +196,7 @@ def convert_command(
             report = converted.report(page, report)
             show(f"{'report':9} {printable(str(page))}")
         if report is not None:
-            result["check"] = present(report, reproducer, as_json)
+            result["check"] = present(report, reproducer, as_json, inputs)
         if as_json:
             print(json.dumps(result))
     if report is not None and not report.passed:
