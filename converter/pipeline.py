@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tflconv.ir.function import Function, Module
@@ -124,7 +125,8 @@ def aim_at(
 
     loaded = load_target("cpu" if target is None else target)
     loaded = loaded if min_runtime is None else loaded.for_runtime(str(min_runtime))
-    return Aim(loaded, strict, load_times(times) if times else {})
+    files = [Path(file) for file in (target, times) if file and os.path.isfile(file)]
+    return Aim(loaded, strict, load_times(times) if times else {}, files)
 
 
 def lower(module: Module, observe: Observer | None = None) -> Module:

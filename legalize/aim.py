@@ -1,6 +1,7 @@
 """What a conversion aims at: a target, and all else that decides how ops are judged and priced."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from tflconv.ir.diagnostics import refusal
@@ -17,6 +18,8 @@ class Aim(NamedTuple):
     strict: bool = False
     #: By signature, on the CPU.
     times: Mapping[str, Measured] = {}
+    #: Those that it was read from.
+    files: Sequence[Path] = ()
     #: Gives a float kernel the types that quantization will.
     preview: Callable[[Value], Value] | None = None
 

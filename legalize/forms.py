@@ -114,7 +114,7 @@ def within_rank(op: AxisWise | Transpose) -> Value | None:
     if isinstance(op, Transpose):
         return transposed_within(op, _RANK)
     groups = _groups(op, _RANK)
-    return groups and regrouped(op, groups)
+    return regrouped(op, groups) if groups else None
 
 
 @FORMS.rule
@@ -180,7 +180,7 @@ def logic_as_arithmetic(op: ops.And | ops.Or | ops.Xor | ops.Not) -> Value | Non
     if op.dtype is not boolean:
         return None
     count = [cast(x, f32) for x in op.operands]
-    wanted = {ops.And: 2, ops.Xor: 1}.get(type(op), 0)
+    wanted = 2 if isinstance(op, ops.And) else int(isinstance(op, ops.Xor))
     compare = ops.NotEqual if isinstance(op, ops.Or) else ops.Equal
     return compare(sum(count[1:], count[0]), const(wanted, f32))
 

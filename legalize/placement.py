@@ -104,7 +104,9 @@ class Placement:
     def report(self) -> Report:
         inside = {op for run in self.taken() for op in run}
         names = self._target.name, (self._target.fallback or self._target).name
-        live, partitions, rows = live_bytes(self.function, self._sizes), list[Report](), {}
+        live = live_bytes(self.function, self._sizes)
+        partitions: list[Report] = []
+        rows: dict[Value, Report] = {}
         for run in self.runs:
             side = run[0] not in inside
             costs = [op_cost(op, self._sizes) for op in run]

@@ -48,7 +48,7 @@ class Plan:
         self.transfers = [*self._transfers()]
         self.costs: dict[Value | None, tuple[int | None, int | None]] = {APP: (0, None)}
         self.costs |= {op: self._open_costs(op) for op in self.alternatives}
-        self.on_target = cheapest_side(self.costs, self.transfers)
+        self.on_target = {*filter(None, cheapest_side(self.costs, self.transfers))}
         needs = {op: [*filter(None, map(self._writer, op.operands))] for op in self.alternatives}
         self.clusters = clusters(needs, self.on_target, first=False)
         taken = sorted((c for c in self.clusters if c[0] in self.on_target), key=self._size)
@@ -76,7 +76,7 @@ class Plan:
         if isinstance(op, Reshape):
             return Alternative(None, [], 0)
         form = self._searches[side].form(op)
-        return form and self._priced(op, form, side)
+        return self._priced(op, form, side) if form else None
 
     def _priced(self, op: Value, form: Function | None, side: int) -> Alternative:
         clock, seconds = self._clocks[side], 0.0

@@ -224,7 +224,7 @@ def _measure(op: Value, quantity: str) -> Any:
     if not (found := _FACT.fullmatch(quantity)):
         return op.options.get(quantity) if isinstance(op, Builtin) else None
     side, place, fact = found.groups()
-    types = op.types if side == "out" else [x and x.type for x in _inputs(op)]
+    types = op.types if side == "out" else [x.type if x else None for x in _inputs(op)]
     if int(place) >= len(types) or not (of := types[int(place)]):
         return None
     facts = {"type": type_name(of), "rank": len(of.shape), "elements": of.size}

@@ -15,7 +15,7 @@ _ANY_GRID = Quantization((1 / 128,), (0,))
 
 def previewer(scheme: str | None) -> Callable[[Value], Value] | None:
     dtype = {INT8: i8, INT16X8: i16}.get(scheme or "")
-    return dtype and partial(_preview, dtype=dtype)
+    return partial(_preview, dtype=dtype) if dtype else None
 
 
 def _preview(op: Value, dtype: DType) -> Value:
