@@ -75,6 +75,8 @@ def read_toml(path: str | os.PathLike[str], what: str) -> dict[str, Any]:
     import tomllib
 
     text = read_text(path, what)
+    if not text.strip():
+        raise bad_option(f"the {what} '{path}' is empty", "write its settings, or check the path")
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -83,6 +85,10 @@ def read_toml(path: str | os.PathLike[str], what: str) -> dict[str, Any]:
             hint = "put paths and patterns that hold backslashes in 'single quotes'"
         elif any(quote in text for quote in "\u201c\u201d\u2018\u2019"):
             hint = 'replace the curly quotes with "straight" ones'
+        elif "\xa0" in text:
+            hint = "replace the no-break spaces, as web pages have them, with plain ones"
+        elif text.lstrip().startswith("```"):
+            hint = "remove the ``` lines around it"
         raise bad_option(f"the {what} '{path}' is not valid TOML: {error}", hint) from None
 
 

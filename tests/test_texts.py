@@ -26,6 +26,9 @@ def test_every_encoding_gives_the_same_text(tmp_path, encoding, mark, newline):
         (b"\nname = text", "line 2"),
         (b'path = "C:\\Users"', "single quotes"),
         ("name = \u201ctext\u201d".encode(), "curly quotes"),
+        (b"name\xa0= 1", "no-break spaces"),
+        (b"```toml\nname = 1\n```", "``` lines"),
+        (b"\r\n", "is empty"),
     ],
 )
 def test_a_bad_file_is_explained(tmp_path, data, message):

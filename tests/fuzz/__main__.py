@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
 
 MEMORY = 2 << 30
@@ -35,15 +36,14 @@ def fuzz(format, corpus, flags):
     import atheris
 
     with atheris.instrument_imports(include=["tflconv"]):
-        import tflconv.stablehlo.load
-        import tflconv.tflite.load
+        import_module(f"tflconv.{format}.load")
+        import_module("tflconv.api")
+        import_module("tflconv.tools.quantizing")
         from tests.fuzz.harness import converts
         from tests.fuzz.mutations import damaged
 
         if format == "onnx":
-            import tflconv.onnx.load
-
-            tflconv.onnx.registry.all_lowerings()
+            import_module("tflconv.onnx.registry").all_lowerings()
 
     def mutate(data, max_size, seed):
         chance = random.Random(seed)
