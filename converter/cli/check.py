@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Words = list[str] | None
 ReproducerOption = Annotated[
-    Path | None, option("--reproducer", "DIR", "Write the nodes that diverge as a small model.")
+    Path | None, option("--reproducer", "FILE", "Write the nodes that diverge as a small model.")
 ]
 
 
@@ -33,6 +33,15 @@ def check_command(
     state: Annotated[
         Words, option("--state", "IN=OUT", "The file keeps this pair as a variable; * matches.")
     ] = None,
+    from_tensors: Annotated[
+        Words, option("--from", "TENSOR", "The file starts at this tensor of the source.")
+    ] = None,
+    to_tensors: Annotated[
+        Words, option("--to", "TENSOR", "The file ends at this tensor of the source.")
+    ] = None,
+    max_detections: Annotated[
+        int | None, option("--max-detections", "N", "As the file was converted with.")
+    ] = None,
     mean: Annotated[
         str | None, option("--mean", "R,G,B", "What the file takes from pixels of 0 to 255.")
     ] = None,
@@ -42,8 +51,10 @@ def check_command(
 ) -> None:
     """Compare FILE, whoever wrote it, with its SOURCE, and name the first node that diverges."""
     with reporting(" ".join(models), as_json):
+        from tflconv.ir.inputs import InputSizes
         from tflconv.ir.normalization import normalization
         from tflconv.sources import open_source
+        from tflconv.tools.editing import edit_sources
         from tflconv.tools.feeds import load_feeds
         from tflconv.tools.foreign import check_any
 
@@ -52,6 +63,9 @@ def check_command(
         sources = {key: open_source(path) for key, path in words.sources(models).items()}
         if file.suffix in (".onnx", ".mlir") and any(s.is_tflite for s in sources.values()):
             raise bad_option("the source comes first", "write tflconv check SOURCE FILE.tflite")
+        if from_tensors or to_tensors or max_detections is not None:
+            ends = from_tensors or (), to_tensors or ()
+            sources, _ = edit_sources(sources, InputSizes({}, {}), *ends, max_detections)
         report = check_any(
             sources,
             file,
@@ -60,18 +74,28 @@ def check_command(
             dict(words.pairs("--state", state, "INPUT=OUTPUT")),
             normalization(mean, std),
         )
-        result = present(report, reproducer, as_json)
+        result = present(report, reproducer, as_json, inputs)
         if as_json:
             print(json.dumps({"file": str(file), "check": result}))
     if not report.passed:
         raise typer.Exit(Status.CHECK_FAILED)
 
 
-def present(report: "CheckReport", reproducer: Path | None, as_json: bool) -> dict[str, Any]:
+def present(
+    report: "CheckReport", reproducer: Path | None, as_json: bool, inputs: Path | None = None
+) -> dict[str, Any]:
     """Print a report unless JSON is wanted, write its reproducer, and give it as data."""
+    from tflconv.model import protect_inputs
+    from tflconv.tools.compare import inputs_beside
+
     if not as_json:
         print(report, flush=True)
-    written = report.save_reproducer(reproducer) if reproducer else None
-    if written and not as_json:
-        print(f"{'wrote':9} {printable(str(written))}, and inputs.npz beside it")
-    return report.to_dict() | ({"reproducer": str(written)} if written else {})
+    if reproducer is None or report.passed:
+        return report.to_dict()
+    for written in (reproducer, arrays := inputs_beside(reproducer)):
+        protect_inputs(written, filter(None, [inputs]))
+    is_saved = report.save_reproducer(reproducer)
+    if not as_json:
+        wrote = f"{reproducer} and {arrays}" if is_saved else "no reproducer"
+        print(f"{'wrote':9} {printable(wrote)}")
+    return report.to_dict() | {"reproducer": str(reproducer) if is_saved else None}

@@ -76,7 +76,7 @@ def ci_command(
 
 def _convert_options() -> dict[str, Any]:
     """Read off the command, so that a project can give whatever a command line can."""
-    found = {}
+    found: dict[str, Any] = {}
     for annotation in convert_command.__annotations__.values():
         kind, info = get_args(annotation) or (None, None)
         if isinstance(info, OptionInfo) and not info.callback:

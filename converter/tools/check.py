@@ -37,7 +37,7 @@ def check_file(path: Path, origin: Origin, summary: Summary, inputs: Inputs) -> 
         arrays = inputs if isinstance(inputs, Mapping) else load_feeds(Path(inputs))
         given = _bound({key: summary["signatures"][key] for key in origin.entries}, arrays)
     with SideBySide(_subject(path, origin, summary)) as both:
-        return CheckReport(*judge(both, pairings, given))
+        return CheckReport(*judge(both, pairings, given), (), [path, *origin.files])
 
 
 def node_errors(path: Path, origin: Origin, summary: Summary) -> dict[str, float]:

@@ -26,7 +26,7 @@ def _figures(outcome: Outcome) -> list[str]:
 
 
 def tally(outcomes: Sequence[Outcome]) -> str:
-    counts = Counter(outcome.status for outcome in outcomes)
+    counts = Counter[str](outcome.status for outcome in outcomes)
     words = {"passed": "passed", "failed": "failed", "error": "not converted"}
     return ", ".join(f"{counts[status]} {word}" for status, word in words.items() if counts[status])
 

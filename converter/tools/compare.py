@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tflconv.files import is_same_file
 from tflconv.ir.diagnostics import Location, bad_option, printable
 from tflconv.ir.function import DEFAULT_SIGNATURE
 from tflconv.ir.types import Array
@@ -92,6 +93,8 @@ class CheckReport:
     _divergence: Divergence | None = None
     #: What was assumed in order to pair the file with its source.
     _notes: Sequence[str] = ()
+    #: What was read.
+    _files: Sequence[Path] = ()
 
     @property
     def passed(self) -> bool:
@@ -110,17 +113,20 @@ class CheckReport:
         notes = list(self._notes)
         return {"passed": self.passed, "runs": runs, "divergence": divergence, "notes": notes}
 
-    def save_reproducer(self, folder: str | os.PathLike[str]) -> Path | None:
-        """Write the nodes that diverge as a model, beside `inputs.npz`. None if there are none."""
+    def save_reproducer(self, path: str | os.PathLike[str]) -> bool:
+        """Write the nodes that diverge as a model, and their inputs beside it, as `.inputs.npz`.
+
+        False if no node was found, and so nothing written.
+        """
         if not (piece := self._divergence and self._divergence.piece):
-            return None
-        path = Path(folder, "model.mlir" if piece.source.is_stablehlo else "model.onnx")
-        require_vacant(path.parent)
-        with saving(path, "--reproducer") as model:
+            return False
+        paths = Path(path), inputs_beside(Path(path))
+        if any(is_same_file(written, read) for written in paths for read in self._files):
+            raise bad_option(f"the reproducer '{path}' is one of the inputs", "choose another name")
+        with saving(paths[0], "--reproducer") as model, saving(paths[1], "--reproducer") as arrays:
             model.write(piece.source.data)
-            with saving(path.with_name("inputs.npz"), "--reproducer") as file:
-                save_feeds(file, piece.inputs)
-        return path
+            save_feeds(arrays, piece.inputs)
+        return True
 
     def __repr__(self) -> str:
         lines = [f"check     {'passed' if self.passed else 'FAILED'}"]
@@ -155,15 +161,8 @@ def report_from(data: Mapping[str, Any]) -> CheckReport:
     return CheckReport(runs, data["divergence"] and Divergence(**data["divergence"]), data["notes"])
 
 
-def require_vacant(folder: Path) -> None:
-    """Makes the folder for a reproducer, whose files have the names that inputs often have."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        reason = "it is not empty" if any(folder.iterdir()) else None
-    except OSError as error:
-        reason = error.strerror
-    if reason:
-        raise bad_option(f"--reproducer: '{folder}' cannot be used: {reason}", "name a new folder")
+def inputs_beside(reproducer: Path) -> Path:
+    return reproducer.parent / f"{reproducer.stem}.inputs.npz"
 
 
 def _worst_first(output: OutputError) -> tuple[bool, float]:

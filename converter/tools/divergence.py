@@ -194,8 +194,9 @@ class _Search:
         scaled = (s.outputs[0] for s in suspects[: 2 * _REACH] if self._is_scaled(s, limit))
         excused = set(with_ancestors(suspects, scaled))
         rest = [step for step in suspects if step not in excused] or suspects
-        has_names = any(step.label in self._named for step in self.steps)
-        culprit = next(filter(self._has_tensor, rest), rest[0]) if has_names else rest[0]
+        inner = self._named.keys() - self._seen.file_outputs.keys()
+        has_names = any(step.label in inner for step in self.steps)
+        culprit = next(filter(self._has_tensor, rest[: _REACH * has_names]), rest[0])
         group = with_ancestors(rest, culprit.outputs)[-_MAX_FUSED:]
         # A wrong move keeps all the values, and so passes for another layout.
         for step in reversed(self.steps):
@@ -216,7 +217,9 @@ class _Search:
     def _overshoots(self, step: Step, limit: float) -> bool:
         """Whether its ops pass through the right value, and go on to end with another."""
         last, y = self._named.get(step.label), self.values.get(step.outputs[0])
-        if last is None or y is None or last.size != y.size or len(step.outputs) > 1:
+        if last is None or y is None or len(step.outputs) > 1:
+            return False
+        if (last.size, last.dtype.kind) != (y.size, y.dtype.kind):
             return False
         twins = (self.values.get(s.outputs[0], y) for s in self.steps if s.label == step.label)
         return min(map(partial(Haystack([last]).nearest, limit=limit), twins)) == math.inf

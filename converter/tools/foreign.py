@@ -5,12 +5,19 @@ from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
-from tflconv.entries import Entry, load_entries
+from tflconv.entries import Entry, Loaded, load_entries
 from tflconv.files import map_file
 from tflconv.ir.diagnostics import ConversionError, OptionError, collecting_warnings, refusal
 from tflconv.ir.dims import Symbol, static, symbol_of
 from tflconv.ir.extensions import extensions
-from tflconv.ir.function import DEFAULT_SIGNATURE, Function, Module, Signature, State
+from tflconv.ir.function import (
+    DEFAULT_SIGNATURE,
+    RESET_SIGNATURE,
+    Function,
+    Module,
+    Signature,
+    State,
+)
 from tflconv.ir.inputs import InputSizes
 from tflconv.ir.node import Param
 from tflconv.ir.normalization import Normalization
@@ -49,14 +56,14 @@ def check_any(
     require_runtimes(sources.values())
     with collecting_warnings():
         file, tables = _read(path)
-        module, entries = _imported(sources)
+        module, entries, files = _imported(sources)
     states = _states(module, file, tables, state or {})
     is_ours = file.description == Module({}).description
     subject = Subject(path, None, states, extensions() if is_ours else None)
     schemes, pairings, unpaired = file_schemes(tables), [], []
     with SideBySide(subject) as both:
         matcher = _Matcher(both, file, arrays, scaling)
-        for key in (key for key, each in file.signatures.items() if any(each.output_names)):
+        for key in (key for key in file.signatures if key in entries or key != RESET_SIGNATURE):
             names = [key] if key in entries else list(entries)
             try:
                 found = matcher.best(key, [(entries[k], module.signatures[k]) for k in names])
@@ -76,7 +83,7 @@ def check_any(
     notes = [note for pairing in pairings for note in notes_on(pairing)]
     if arrays is None and any(p.least_db for p in pairings) and not all(r.passed for r in runs):
         notes.append("a calibrated file suits only data like its samples: give real --inputs")
-    return CheckReport([*runs, *unpaired], divergence, list(dict.fromkeys(notes)))
+    return CheckReport([*runs, *unpaired], divergence, list(dict.fromkeys(notes)), [path, *files])
 
 
 def _read(path: Path) -> tuple[Module, Table]:
@@ -90,22 +97,24 @@ def _read(path: Path) -> tuple[Module, Table]:
         raise ConversionError(problems) from None
 
 
-def _imported(sources: Mapping[str, Source]) -> tuple[Module, dict[str, Entry]]:
+def _imported(sources: Mapping[str, Source]) -> Loaded:
     signatures: dict[str, Signature] = {}
     entries: dict[str, Entry] = {}
+    files = []
     for key, source in sources.items():
         try:
-            module, found, _ = load_entries({key: source}, InputSizes({}, {}), {})
+            module, found, read = load_entries({key: source}, InputSizes({}, {}), {})
         except ConversionError as error:
             # Another converter may take ops that we refuse. A broken file is refused as a whole.
             is_onnx = not (source.is_stablehlo or source.is_tflite)
             if not (is_onnx and all(p.op for p in error.problems)):
                 raise
-            name = key or DEFAULT_SIGNATURE
+            name, read = key or DEFAULT_SIGNATURE, [source.path] if source.path else []
             module, found = Module({name: _interface(source)}), {name: Entry(source, name)}
         signatures |= module.signatures
         entries |= found
-    return Module(signatures), entries
+        files += read
+    return Loaded(Module(signatures), entries, files)
 
 
 def _interface(source: Source) -> Signature:

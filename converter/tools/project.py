@@ -67,7 +67,7 @@ def _model(section: Section, options: Options, shared: Job) -> Job:
     paths = given if isinstance(given, dict) else {"": given}
     if not paths or not all(isinstance(path, str) and path for path in paths.values()):
         raise section.error(f"'source' cannot be {given!r:.80}", "give a path, or paths by name")
-    sources = [f"{key}=" * bool(key) + _portable(path) for key, path in paths.items()]
+    sources = [f"{key}=" * bool(key) + _portable(str(path)) for key, path in paths.items()]
     budget = job.budget
     if not job.options["check"] and (budget.max_error, budget.min_snr) != (None, None):
         raise section.error("a budget for the error needs the check", "remove check = false")

@@ -1,0 +1,113 @@
+"""`tflconv ci`."""
+
+import json
+from xml.etree import ElementTree
+
+import onnx
+import pytest
+from markdown_it import MarkdownIt
+from typer.testing import CliRunner
+
+from tests.support import normal, onnx_model
+from tflconv import cli
+from tflconv.cli.ci import _convert_options
+from tflconv.tools.ci import Outcome
+from tflconv.tools.ci_reports import as_junit, as_markdown, as_text
+from tflconv.tools.project import load_project
+
+PROJECT = """
+[project]
+name = "app"
+
+[tool.tflconv]
+format = 1
+defaults = { dim = { N = 2 }, check = false, budget = { max-size = "1 MB" } }
+model = [
+    { name = "hangs", source = "m.onnx", plugin = "hang.py", timeout = 1 },
+    { name = "crashes", source = "m.onnx", plugin = "crash.py" },
+    { source = "missing.onnx" },
+    { name = "custom", source = "c.onnx", allow-custom-ops = true, budget.no-custom-ops = true },
+    { name = "coarse", source = "m.onnx", quantize = "int8-dynamic", check = true, budget = {LIMITS} },
+    { name = "good", source = "m.onnx", output = 'out\\m.tflite', check = true, budget.min-snr = 90 },
+]
+""".replace("LIMITS", "max-error = 1e-4, min-snr = 80, max-size = 100")
+
+
+def ci(*words):
+    return CliRunner().invoke(cli.app, ["ci", *map(str, words)])
+
+
+def test_each_model_gets_its_own_verdict(tmp_path):
+    layer = onnx_model("(float[N,64] x) => (y) { y = MatMul(x, w) }", w=normal(64, 64))
+    onnx.save(layer, tmp_path / "m.onnx")
+    onnx.save(onnx_model("(float[N] x) => (float[N] y) { y = acme.Odd(x) }"), tmp_path / "c.onnx")
+    (tmp_path / "hang.py").write_text("import time; time.sleep(600)")
+    (tmp_path / "crash.py").write_text("import os; os._exit(9)")
+    (tmp_path / "pyproject.toml").write_text(PROJECT, encoding="utf-16")
+    result = ci(tmp_path, "--junit", tmp_path / "j.xml", "--markdown", tmp_path / "s.md", "--json")
+    models = {model["name"]: model for model in json.loads(result.stdout)["models"]}
+    verdicts = {name: (m["status"], " ".join(m["problems"])) for name, m in models.items()}
+    assert result.exit_code == 1
+    assert verdicts["hangs"] == ("error", "it did not end within 1 seconds")
+    assert verdicts["crashes"] == ("error", "the conversion crashed with status 9")
+    assert verdicts["missing.onnx"][0] == "error"
+    assert verdicts["custom"] == ("failed", "it has custom ops: 'acme.Odd'")
+    assert (verdicts["coarse"][0], len(models["coarse"]["problems"])) == ("failed", 3)
+    assert verdicts["good"] == ("passed", "")
+    assert (tmp_path / "out" / "m.tflite").stat().st_size == models["good"]["result"]["bytes"]
+    suite = ElementTree.parse(tmp_path / "j.xml").getroot()[0]
+    assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["6", "2", "3"]
+    assert "1 passed, 2 failed, 3 not converted" in (tmp_path / "s.md").read_text()
+    assert ci(tmp_path, "--only", "custom").exit_code == 3
+
+
+def test_tables_and_lists_become_the_words_of_the_command(tmp_path):
+    (tmp_path / "t.toml").write_text("""
+        defaults = { unroll = true, quantize = "int8" }
+        [[model]]
+        source = { a = "a.onnx", b = "b.onnx" }
+        Shape = { x = [1, "?"] }
+        signature = { "d=a" = { seq = 1, x = [8] } }
+        channels_last = "auto"
+        mean = [1, 2.5]
+        quantize = false
+        budget.max-size = "1.5 KiB"
+    """)
+    [job] = load_project(tmp_path / "t.toml", _convert_options())
+    assert (job.sources, job.budget.max_size) == (["a=a.onnx", "b=b.onnx"], 1536)
+    assert {word for words in job.options.values() for word in words} == {
+        *("--check", "--unroll", "--shape=x=1,?", "--signature=d=a:seq=1,x=8x"),
+        *("--channels-last=auto", "--mean=1,2.5"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('model = { source = "m", quantise = "int8" }', "did you mean 'quantize'"),
+        ('model = { source = "m", budget.max-eror = 1 }', "did you mean 'max-error'"),
+        ('model = { sorce = "m" }', "'sorce' a misspelling"),
+        ('model = { source = "m", budget.max-size = "big" }', "2.5 MB"),
+        ('model = { source = "m", budget.max-error = 1, check = false }', "needs the check"),
+        ('model = [{ source = "m", output = "n" }, { source = "./n" }]', "would write 'n'"),
+        ("format = 2", "upgrade tflconv"),
+        ("", "lists no model"),
+    ],
+)
+def test_a_mistake_in_the_project_says_what_to_do(tmp_path, text, message):
+    (tmp_path / "tflconv.toml").write_text(text)
+    result = ci(tmp_path)
+    assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_names_stay_text():
+    name = "<b>&amp;\"' ]]> `x`` | [a](http://b) *c* \x1b[2J\0\ufffe\ud800\r# d"
+    shown = "<b>&amp;\"' ]]> `x`` | [a](http://b) *c* \\x1b[2J\\x00\\ufffe\\ud800\\r# d"
+    outcomes = [Outcome(name, "failed", [f"{name}\n```\n{name}"], 1, {"warnings": [name]})]
+    case = ElementTree.fromstring(as_junit(outcomes))[0][0]
+    assert [case.get("name"), case[0].get("message"), case[1].text] == [shown] * 3
+    blocks = MarkdownIt().enable("table").parse(as_markdown(outcomes).decode())
+    spans = [span for block in blocks for span in block.children or ()]
+    assert [span.content for span in spans if span.type == "code_inline"] == [shown] * 2
+    assert blocks[-1].content == f"{shown}\n```\n{shown}\n"
+    assert as_text(outcomes[0]).count(shown) == 3
