@@ -169,9 +169,7 @@ def _rounding_noise(pairing: Pairing, seen: Observation) -> dict[str, float]:
     source = pairing.entry.source
     if not (source.is_stablehlo or source.is_tflite):
         with suppress(RunError), closing(Runtime()) as runtime:
-            runtime.load_onnx(
-                source.path, source.data, getattr(source, "is_edited", False), optimize=True
-            )
+            runtime.load_onnx(source.path, source.data, source.is_edited, optimize=True)
             again = dict(
                 zip(pairing.signature.output_names, runtime.run(seen.source_inputs), strict=True)
             )

@@ -101,7 +101,7 @@ class SideBySide:
             self._reference.load_signature(source.path, source.data, name, outputs)
             self.restart()  # so that the variables of both start anew
         else:
-            self._reference.load_onnx(source.path, source.data, getattr(source, "is_edited", False))
+            self._reference.load_onnx(source.path, source.data, source.is_edited)
 
     def seeded(self, pairing: Pairing, trial: int, outputs: Sequence[str] = ()) -> Observation:
         drawn = seeded_feeds(
