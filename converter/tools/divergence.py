@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from functools import cached_property, partial
-from itertools import compress
+from itertools import compress, groupby
 
 import numpy as np
 
@@ -111,10 +111,13 @@ class _Search:
         self._on_builtins = self._seen._replace(file_outputs={k: arrays[k] for k in outputs})
         real = [_real(arrays[index], table) for index, table in tables.items()]
         self.haystack = Haystack([*real, *(x for x in arrays.values() if x.dtype.kind != "f")])
-        #: By source node, the last of the tensors that our files name after it.
-        self._named: dict[str, Array] = {}
-        for table, array in zip(tables.values(), real, strict=True):
-            self._named[table["name"]] = self._named[re.sub(r":\d+$", "", table["name"])] = array
+        #: Our files name tensors after source nodes. By name, each row of tensors that share it.
+        self._named: dict[str, list[list[Array]]] = {}
+        labels = {step.label for step in self.steps}
+        names = (table["name"] for table in tables.values())
+        stems = (name if name in labels else re.sub(r"(:\d+)+$", "", name) for name in names)
+        for name, row in groupby(zip(stems, real, strict=True), key=lambda pair: pair[0]):
+            self._named.setdefault(name, []).append([array for _, array in row])
 
     def divergence(self, wrong: Sequence[str], is_rounded: bool) -> Divergence:
         limit, least_db = self._limit(wrong, is_rounded), self._pairing.least_db
@@ -203,7 +206,8 @@ class _Search:
             if step.op in _MOVES and any(step.outputs[0] in later.inputs for later in group):
                 group += [step] * (step not in group)
         before = [s for s in self.steps if any(s.outputs[0] in later.inputs for later in group)]
-        overshooting = [s for s in before if s not in suspects and self._overshoots(s, limit)]
+        before = [s for s in before if s not in suspects and s.label != culprit.label]
+        overshooting = [step for step in before if self._overshoots(step, limit)]
         group += overshooting
         last = culprit
         for _ in range(_MAX_FUSED // 2):
@@ -216,13 +220,15 @@ class _Search:
 
     def _overshoots(self, step: Step, limit: float) -> bool:
         """Whether its ops pass through the right value, and go on to end with another."""
-        last, y = self._named.get(step.label), self.values.get(step.outputs[0])
-        if last is None or y is None or len(step.outputs) > 1:
+        if (y := self.values.get(step.outputs[0])) is None or len(step.outputs) > 1:
             return False
-        if (last.size, last.dtype.kind) != (y.size, y.dtype.kind):
-            return False
-        twins = (self.values.get(s.outputs[0], y) for s in self.steps if s.label == step.label)
-        return min(map(partial(Haystack([last]).nearest, limit=limit), twins)) == math.inf
+        twins = [self.values.get(s.outputs[0], y) for s in self.steps if s.label == step.label]
+        return any(
+            (last.size, last.dtype.kind) == (y.size, y.dtype.kind)
+            and Haystack(earlier).nearest(y, limit) < math.inf
+            and min(map(partial(Haystack([last]).nearest, limit=limit), twins)) == math.inf
+            for *earlier, last in self._named.get(step.label, ())
+        )
 
     def _keeps_size(self, step: Step) -> bool:
         names = (*self._live.intersection(step.inputs), *step.outputs)

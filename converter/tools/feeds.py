@@ -100,22 +100,26 @@ def seeded_feeds(
     # A branch or a state may tie the batch to one in a way that no op states.
     fitting = (example_sizes(function, lengths, n, pinned) for n in dict.fromkeys((batch, 1)))
     for sizes in chain.from_iterable(fitting):
-        for is_tame in (False, True):
-            yield {p.name: _draw(p, sizes, limits.get(p), is_tame, random) for p in drawn}
+        for tame in (None, 1, 0):
+            yield {p.name: _draw(p, sizes, limits.get(p), tame, random) for p in drawn}
 
 
 def _draw(
-    param: Param, sizes: Assignment, limit: int | None, is_tame: bool, random: np.random.Generator
+    param: Param,
+    sizes: Assignment,
+    limit: int | None,
+    tame: int | None,
+    random: np.random.Generator,
 ) -> Array:
-    """Tame inputs are for models that take logarithms or divide, and integers that are counts."""
+    """Tame floats suit logarithms and division. Tame integers, all `tame`, suit counts or places."""
     shape = tuple(evaluate_dim(size, dict(sizes)) for size in param.shape)
     data: Any
     if param.dtype.is_float:
-        data = random.uniform(0.1, 1, shape) if is_tame else random.standard_normal(shape)
+        data = random.standard_normal(shape) if tame is None else random.uniform(0.1, 1, shape)
     elif limit:
         data = random.integers(min(limit, int(param.dtype.limits[1]) + 1), size=shape)
-    elif is_tame:
-        data = np.ones(shape)
+    elif tame is not None:
+        data = np.full(shape, tame)
     elif param.dtype.bits == 8 and param.dtype.is_integer:
         data = random.integers(256, size=shape)
     else:

@@ -37,7 +37,7 @@ class LiteRT:
     ) -> None:
         from ai_edge_litert.interpreter import InterpreterWithCustomOps, OpResolverType
 
-        registerers = []
+        registerers, self._keeps_tensors = [], keep
         with suppress(ImportError):  # not every platform's wheel has the kernels for caches
             from ai_edge_litert.pywrap_genai_ops import GenAIOpsRegisterer
 
@@ -92,7 +92,12 @@ class LiteRT:
         def read(index: int) -> NDArray[Any]:
             if 0 in (shape := core.TensorSize(index, subgraph)):
                 return np.zeros(shape, core.TensorType(index, subgraph))
-            return np.asarray(core.GetTensor(index, subgraph))
+            try:
+                return np.asarray(core.GetTensor(index, subgraph))
+            except ValueError:
+                if not self._keeps_tensors:
+                    raise
+                return np.zeros(0)  # a loop's result that nothing reads has no memory
 
         return [read(index) for index in (core.OutputIndices() if outputs is None else outputs)]
 
