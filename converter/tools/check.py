@@ -14,6 +14,7 @@ from tflconv.sources import Source
 from tflconv.tflite.tables import read_tables
 from tflconv.tools.compare import CheckReport, Divergence, Run, compare, compare_noise, slack_of
 from tflconv.tools.feeds import bind_inputs, load_feeds, trial_count
+from tflconv.tools.gpu_check import overflow_notes, why_not_on_gpu
 from tflconv.tools.origin import Origin
 from tflconv.tools.pairing import Pairing, Port, Subject
 from tflconv.tools.precision import file_schemes, is_rounded
@@ -36,8 +37,17 @@ def check_file(path: Path, origin: Origin, summary: Summary, inputs: Inputs) -> 
     if inputs is not None:
         arrays = inputs if isinstance(inputs, Mapping) else load_feeds(Path(inputs))
         given = _bound({key: summary["signatures"][key] for key in origin.entries}, arrays)
-    with SideBySide(_subject(path, origin, summary)) as both:
-        return CheckReport(*judge(both, pairings, given), (), [path, *origin.files])
+    subject, notes = _subject(path, origin, summary), list[str]()
+    if subject.target == "gpu":
+        notes += filter(None, [why_not_on_gpu(summary)])
+        subject = subject._replace(target=None) if notes else subject
+    with SideBySide(subject) as both:
+        runs, divergence = judge(both, pairings, given)
+        for pairing in pairings if summary.get("target", {}).get("float16") else ():
+            with suppress(RunError):  # the runs have said why
+                seen = next(_observations(both, pairing, given.get(pairing.key)))
+                notes += overflow_notes(origin.lowered, summary, pairing.key, seen.file_inputs)
+    return CheckReport(runs, divergence, notes, [path, *origin.files])
 
 
 def node_errors(path: Path, origin: Origin, summary: Summary) -> dict[str, float]:

@@ -28,6 +28,10 @@ def file_runner(path: str, target: str | None) -> FileRunner:
         from tflconv.tools.micro_runner import Micro
 
         return Micro(path)
+    if target in ("gpu", "gpu alone"):
+        from tflconv.tools.gpu_runner import Gpu
+
+        return Gpu(path, alone=target != "gpu")
     return LiteRT(path, xnnpack=True)
 
 
