@@ -6,10 +6,14 @@ bookkeeping, so a 32-bit device needs a little less.
 
 from collections.abc import Iterator, Sequence
 from math import prod
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from tflconv.files import map_file
+from tflconv.ir.function import RESET_SIGNATURE
 from tflconv.legalize.ordering import Buffer, aligned, packed_size
 from tflconv.schema.fields import Table, enum_names, enum_values
+from tflconv.schema.reader import read_model
 
 #: The bookkeeping that stays: once, and for each subgraph, tensor, op, and input or output.
 _BASE, _SUBGRAPH, _TENSOR, _OP, _EDGE = 480, 16, 24, 64, 72
@@ -90,6 +94,15 @@ def predict_arena(model: Table) -> Arena:
     planning = _PLANNED_TENSOR * (len(tensors) + scratch) + _PLANNED_BUFFER * len(buffers)
     preparing = max((op.preparing() for op in ops), default=0)
     return Arena(packed_size(buffers), persistent, 256 + 12 * scratch + max(planning, preparing))
+
+
+def add_arena(summary: dict[str, Any], file: Path) -> None:
+    """What the summary says of a file for `micro` alone."""
+    arena = predict_arena(read_model(map_file(file)))
+    summary["arena"] = {"size": arena.size, "used": arena.used}
+    first, *others = summary["signatures"]
+    if set(others) - {RESET_SIGNATURE}:
+        summary["warnings"].append(f"TensorFlow Lite Micro runs only the signature '{first}'")
 
 
 class _Op(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tflconv.files import map_file, replacing
-from tflconv.ir.diagnostics import ConversionError, Unsupported
+from tflconv.ir.diagnostics import ConversionError, Unsupported, refusal
 from tflconv.ir.function import Module
 from tflconv.legalize.target import load_target
 from tflconv.schema.fields import Table
@@ -20,7 +20,7 @@ _METHODS = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
 }
 #: By their names in a file, the custom ops for which the resolver has a method.
-_CUSTOM_METHODS = {"ethos-u": "EthosU", "TFLite_Detection_PostProcess": "DetectionPostprocess"}
+_CUSTOM_METHODS = {"TFLite_Detection_PostProcess": "DetectionPostprocess"}
 _BYTES_PER_LINE = 16
 _LITERALS = [b"0x%02x," % byte for byte in range(256)]
 
@@ -104,6 +104,9 @@ def _header(model: Table, name: str, size: int) -> str:
     }
     methods = {_method(code) for code, _ in used if code != "CUSTOM"}
     customs = {custom or "" for code, custom in used if code == "CUSTOM"}
+    if "ethos-u" in customs:
+        cause = "Vela has compiled this file for fixed addresses, which converting it loses"
+        raise refusal(cause, "make an array of Vela's own file, as with xxd -i")
     methods |= {_CUSTOM_METHODS[custom] for custom in customs & _CUSTOM_METHODS.keys()}
     own = sorted(customs - _CUSTOM_METHODS.keys())
     handles = (
