@@ -71,13 +71,13 @@ def test_tables_and_lists_become_the_words_of_the_command(tmp_path):
         channels_last = "auto"
         mean = [1, 2.5]
         quantize = false
-        budget.max-size = "1.5 KiB"
+        budget = { max-size = "1.5 KiB", target = "gpu" }
     """)
     [job] = load_project(tmp_path / "t.toml", _convert_options())
     assert (job.sources, job.budget.max_size) == (["a=a.onnx", "b=b.onnx"], 1536)
     assert {word for words in job.options.values() for word in words} == {
         *("--check", "--unroll", "--shape=x=1,?", "--signature=d=a:seq=1,x=8x"),
-        *("--channels-last=auto", "--mean=1,2.5"),
+        *("--channels-last=auto", "--mean=1,2.5", "--target=gpu", "--strict"),
     }
 
 

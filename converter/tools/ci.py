@@ -130,11 +130,3 @@ def _overruns(outcome: Outcome, budget: Budget) -> Iterator[str]:
         yield f"its worst output keeps {ratio:g} dB, and the budget asks for {budget.min_snr:g}"
     if budget.no_custom_ops and result["custom_ops"]:
         yield f"it has custom ops: {', '.join(map(repr, result['custom_ops']))}"
-    if budget.max_fallbacks is not None:
-        count = fallback_count(result["target"])
-        if count > budget.max_fallbacks:
-            yield f"the target leaves {count} ops, and the budget is {budget.max_fallbacks}"
-
-
-def fallback_count(target: dict[str, Any]) -> int:
-    return len(target["fallbacks"])

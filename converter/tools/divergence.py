@@ -138,7 +138,7 @@ class _Search:
         if least_db is None and all(
             compare(k, got[k], wanted[k], is_rounded).passed for k in wrong
         ):
-            reason = "LiteRT's built-in kernels give the right outputs, so the delegate is at fault"
+            reason = "the file is right on LiteRT's built-in kernels, so the runtimes disagree"
             return Divergence(None, None, reason)
         if culprit is None:
             return Divergence(

@@ -21,7 +21,6 @@ class Budget(NamedTuple):
     max_error: float | None = None
     min_snr: float | None = None
     max_size: int | None = None
-    max_fallbacks: int | None = None
     no_custom_ops: bool | None = None
 
 
@@ -71,8 +70,6 @@ def _model(section: Section, options: Options, shared: Job) -> Job:
     budget = job.budget
     if not job.options["check"] and (budget.max_error, budget.min_snr) != (None, None):
         raise section.error("a budget for the error needs the check", "remove check = false")
-    if budget.max_fallbacks is not None and not job.options.get("target"):
-        raise section.error("'max-fallbacks' needs a target", 'add one, such as target = "gpu"')
     return job._replace(name=name or " ".join(sources), sources=sources)
 
 
@@ -86,9 +83,10 @@ def _job(section: Section, options: Options, shared: Job) -> Job:
         limits.get("max-error", float),
         limits.get("min-snr", float),
         _size(limits, limits.get("max-size", object)),
-        limits.get("max-fallbacks", int),
         limits.get("no-custom-ops", bool),
     )
+    if target := limits.get("target", str):
+        words |= {"target": [f"--target={_portable(target)}"], "strict": ["--strict"]}
     limits.finish()
     if not all(limit is None or limit >= 0 for limit in own):
         raise limits.error("a limit is negative, or no number", "give numbers from 0")
