@@ -92,7 +92,7 @@ def _toward(aim: "Aim", observe: Observer | None) -> list[tuple[str, Pass]]:
     show = observe and partial(observe, "alternatives")
     added: dict[str, list[tuple[str, Pass]]] = {
         "legalize": [("retarget", partial(retarget, aim=aim, show=show))],
-        "fuse-kernels": [("repair", _each(partial(repair, aim=aim)))],
+        "absorb-quantization": [("repair", _each(partial(repair, aim=aim)))],
     }
     return [each for step in passes.items() for each in (step, *added.get(step[0], ()))]
 

@@ -25,11 +25,11 @@ from tflconv.ir.build import (
     split,
     total,
     transpose,
+    where,
     with_rank,
 )
 from tflconv.ir.constants import const, constant, scalar
 from tflconv.ir.dims import is_static, product, static
-from tflconv.ir.function import Function
 from tflconv.ir.node import Value
 from tflconv.ir.ops import elementwise as ops
 from tflconv.ir.ops.axiswise import AxisWise, resized
@@ -61,10 +61,12 @@ from tflconv.ir.ops.reduction import (
 from tflconv.ir.ops.windows import DepthToSpace, ResizeBilinear, Upsample, Window
 from tflconv.ir.rewrite import Rules
 from tflconv.ir.types import boolean, f32, i32, i64
+from tflconv.legalize.bitwise import ClampedShift
 from tflconv.legalize.dtypes import computed_in, picks
 from tflconv.legalize.formulas import upsample_as_broadcast
 from tflconv.legalize.ranks import alike_axes, axis_by_axis, regrouped, transposed_within
-from tflconv.legalize.select import data_dtype
+from tflconv.legalize.select import data_dtype, kernel_of
+from tflconv.legalize.windows import cut_afterwards
 from tflconv.legalize.xnnpack import transposed_as_plain_convolution, upsample_by_concatenation
 from tflconv.passes.tidy import holds, is_weight
 
@@ -157,14 +159,17 @@ def image_by_image(op: Window | ConvTranspose | ResizeBilinear | Upsample) -> Va
     return concat((op.replace(x=image) for image in split(op.x, batch, 0)), 0)
 
 
-def out_of_reach(alone: Function) -> Function | None:
-    """An outlined op at a rank that no delegate takes, for one that would go wrong there."""
-    op = next((x for x in alone.nodes if isinstance(x, TopK)), None)
-    if op is None:
+def out_of_reach(op: Value) -> list[Value] | None:
+    """The results of `op` from a rank that delegates leave alone, if its kernel has that."""
+    kernel, spare = kernel_of(op), _RANK + 1 - op.operands[0].rank
+    if kernel is None or (kernel.max_rank or _RANK + 1) <= _RANK or spare < 1:
         return None
-    high = op.replace(x=with_rank(op.x, max(op.x.rank, _RANK + 1)))
-    results = [reshape(x, old.shape) for x, old in zip(high.results, op.types, strict=True)]
-    return Function(alone.params, results, {}, alone.free_symbols)
+    if isinstance(op, TopK | ops.Unary):
+        high = op.replace(x=with_rank(op.x, _RANK + 1)).results
+        return [reshape(x, old.shape) for x, old in zip(high, op.types, strict=True)]
+    if isinstance(op, AxisWise) and _groups(op, _RANK):
+        return [regrouped(op, [[]] * spare + [[axis] for axis in range(op.rank)])]
+    return None
 
 
 # ---- Types ---------------------------------------------------------------------------------
@@ -372,6 +377,7 @@ def group_by_group(op: Conv) -> Value | None:
 
 
 FORMS.rule(transposed_as_plain_convolution)
+FORMS.rule(cut_afterwards)
 
 
 # ---- Reductions ----------------------------------------------------------------------------
@@ -463,6 +469,12 @@ def binary_formula(op: ops.Binary) -> Value | None:
             return relu(a) + minimum(a, 0) * b
         case ops.Sub():
             return a + b * -1
+        case ClampedShift():
+            return op.replace(b=clip(b, 0, op.dtype.bits - 1))
+        case ops.FloorMod() if b.known is not None and op.dtype.is_float:
+            is_far = const(np.isinf(b.known))
+            near = a % where(is_far, 1, b)
+            return where(is_far, where(a * ops.Sign(b) < 0, b, a + near * 0), near)
         case ops.Div() if op.dtype.is_float and b.is_constant:
             return a * (1 / b)
         case ops.Equal() | ops.NotEqual() if a is b and a.dtype.is_float:  # a test for NaN

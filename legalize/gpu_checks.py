@@ -4,6 +4,8 @@ It reads a tensor of rank 1 as [batch], of rank 2 as [batch, channels], of rank 
 channels], and keeps channels in fours. Most of its traps are ops that forget one or the other.
 """
 
+import numpy as np
+
 from tflconv.ir.constants import scalar
 from tflconv.ir.types import f16, f32
 from tflconv.legalize.builtin import Builtin
@@ -154,6 +156,37 @@ def no_empty_shape(op: Builtin) -> str | None:
 @check
 def equal_ranks(op: Builtin) -> str | None:
     return "of several ranks" if any(0 < x.rank < op.rank for x in op.operands) else None
+
+
+@check
+def whole_strides(op: Builtin) -> str | None:
+    """It pads as a plain convolution would."""
+    steps = zip(op.operands[2].shape[1:3], ("stride_h", "stride_w"), strict=False)
+    is_uneven = any(size % op.options.get(key, 1) != 0 for size, key in steps)
+    return "with SAME padding" if is_uneven and op.options.get("padding") == "SAME" else None
+
+
+@check
+def bounded_shift(op: Builtin) -> str | None:
+    """It wraps the amount, where the CPU clamps it."""
+    match amount := op.operands[1]:
+        case Builtin("MINIMUM", (Builtin("MAXIMUM", (_, low)), high)):
+            bounds = scalar(low), scalar(high)
+            return None if bounds == (0, op.dtype.bits - 1) else "by any amount"
+    is_within = amount.known is not None and (amount.known // op.dtype.bits == 0).all()
+    return None if is_within else "by any amount"
+
+
+@check
+def finite_divisor(op: Builtin) -> str | None:
+    known = op.operands[1].known
+    return "by infinity" if known is not None and np.isinf(known.astype(float)).any() else None
+
+
+@check
+def no_halves(op: Builtin) -> str | None:
+    is_half = op.code == "CAST" and f16 in (op.dtype, op.operands[0].dtype)
+    return "of float16, whose infinities become NaN" if is_half else None
 
 
 @check

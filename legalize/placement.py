@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 from copy import copy
 from typing import Any
 
+from tflconv.ir.constants import const
 from tflconv.ir.diagnostics import ConversionError, Problem, located
-from tflconv.ir.function import Function, Module, Signature
+from tflconv.ir.function import Function, Module, Signature, rebuild
 from tflconv.ir.node import Const, Param, Value
-from tflconv.ir.types import f16
+from tflconv.ir.types import f16, f32
 from tflconv.legalize.aim import Aim
 from tflconv.legalize.builtin import Builtin, builtin
 from tflconv.legalize.costs import (
@@ -185,6 +186,24 @@ def _with_copies(signature: Signature) -> Function:
     return function.derive(lambda x: x, results=results) if copies else function
 
 
+def _with_exits(placement: Placement) -> Function | None:
+    """The delegate fuses a normalization even if its mean is needed outside, unless by a copy."""
+    function, inside = placement.function, {op for run in placement.taken() for op in run}
+    shared = {x for op in inside for x in op.operands if x in inside and x.dtype is f32}
+    leaving = [*(x for op in function.nodes if op not in inside for x in op.operands)]
+    if not (shared := shared & {*leaving, *function.results}):
+        return None
+    new: dict[Value, Value] = {}
+    outside: dict[Value, Value] = {}
+    for op in function.nodes:
+        seen = new if op in inside else outside
+        new[op] = outside[op] = rebuild(op, [seen[x] for x in op.operands])
+        if op in shared:
+            with located(op.location):
+                outside[op] = builtin("MUL", [new[op], const(1, f32)], op.type)
+    return function.derive(outside.__getitem__)
+
+
 def _with_inner(placement: Placement, target: Target, sizes: Sizes) -> Iterator[Placement]:
     yield placement
     for body in (body for op in placement.function.nodes for body in bodies_of(op)):
@@ -193,7 +212,7 @@ def _with_inner(placement: Placement, target: Target, sizes: Sizes) -> Iterator[
 
 def _problems(placement: Placement, aim: Aim) -> Iterator[Problem]:
     target, fallback = aim.target, aim.target.fallback
-    found = {op: (target.trap(op), _OTHER_WAYS) for run in placement.taken() for op in run}
+    found = {op: (target.trap(op), _hint(op, target)) for run in placement.taken() for op in run}
     for op, reason in placement.fallbacks().items():
         if fallback and (worse := fallback.why_not(op) or fallback.trap(op)):
             found[op] = worse, _hint(op, fallback)
@@ -213,7 +232,9 @@ _OTHER_WAYS = "cut it off with --from or --to, or rewrite this part of the model
 
 
 def _hint(op: Value, device: Target) -> str:
-    if not device._replace(runtime=None).why_not(op):
+    if is_stored(op):
+        return "choose another scheme for --quantize, such as int8"
+    if device.why_not(op) and not device._replace(runtime=None).why_not(op):
         return "raise --min-runtime, or rewrite this part of the model with other ops"
     types = {
         name for row in (device.rows or {}).get(operator_code(op) or "", ()) for name in row.types
@@ -233,6 +254,9 @@ def place(module: Module, aim: Aim, sizes: Sizes) -> tuple[Module, Report]:
         function = _with_copies(signature) if aim.rewrites else signature.function
         placement = Placement(function, target, sizes, aim.times.get(key))
         placement.reorder()
+        if target.partitions and (exits := _with_exits(placement)):
+            placement = Placement(exits, target, sizes, aim.times.get(key))
+            placement.reorder()
         if (target.fallback or target).name == "micro":
             placement = Placement(order_for_memory(placement.function), target, sizes)
         signatures[key] = signature._replace(function=placement.function)

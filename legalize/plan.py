@@ -7,6 +7,7 @@ taken. The app is assumed to keep the inputs and outputs on the target.
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from tflconv.ir.diagnostics import located, warn
 from tflconv.ir.function import Function, Module, Signature, map_regions, rebuild
 from tflconv.ir.node import Param, Result, Value
 from tflconv.ir.ops.movement import Reshape
@@ -36,6 +37,7 @@ class Plan:
 
     def __init__(self, function: Function, aim: Aim, measured: Measured | None = None) -> None:
         self._function, self._aim, self._kernels = function, aim, Kernels()
+        self._measured = measured
         target, fallback = aim.target, aim.target.fallback
         ops = [x for x in function.nodes if is_op(x)]
         plain = [aim.as_run(k) for op in ops for k in self._kernels[op]]
@@ -60,13 +62,20 @@ class Plan:
 
     def _alternatives(self, op: Value) -> tuple[Alternative | None, Alternative | None]:
         there, here = self._alternative(op, 0), self._alternative(op, 1)
-        if here and any(self._aim.target.trap(self._aim.as_run(k)) for k in here.kernels):
-            # The delegate would take it all the same.
-            if there:
-                return there, None
-            if hidden := out_of_reach(outline([op], [op])):
-                return None, self._priced(op, hidden, 1)
-        return there, here
+        traps = (self._aim.target.trap(self._aim.as_run(k)) for k in (here.kernels if here else ()))
+        if not (trap := next(filter(None, traps), None)):
+            return there, here
+        if there:  # the delegate would take it on either side
+            return there, None
+        alone = outline([op], [op])
+        with located(op.location):
+            if (
+                results := out_of_reach(next(x for x in alone.nodes if type(x) is type(op)))
+            ) is None:
+                return None, here
+            warn(f"{trap}, so the op gets rank 5, which keeps it on the CPU")
+        hidden = Function(alone.params, results, {}, alone.free_symbols)
+        return None, self._priced(op, hidden, 1)
 
     def _alternative(self, op: Value, side: int) -> Alternative | None:
         if side >= len(self._searches):
@@ -112,6 +121,11 @@ class Plan:
         return {op: each.form for op, each in chosen if each and each.form}
 
     def inlined(self) -> Function:
+        """Twice over, since forms that meet can fold into ops that need a form themselves."""
+        once = self._inlined()
+        return once if once is self._function else Plan(once, self._aim, self._measured)._inlined()
+
+    def _inlined(self) -> Function:
         forms = self._forms(lambda op: op not in self.on_target)
         new: dict[Value, Value] = {}
         for node in self._function.nodes:
@@ -120,6 +134,8 @@ class Plan:
                 new[node] = rebuild(node, [new[x] for x in node.operands], **regions)
             else:
                 new[node] = in_form(node, forms.get(node), new)
+        if all(new[x] is x for x in self._function.nodes):
+            return self._function
         return rewrite(self._function.derive(new.__getitem__), TIDY)
 
     def outlined(self) -> Iterator[tuple[str, Function]]:

@@ -1,9 +1,11 @@
-"""Undo the shortcuts of selection and fusion where a target does not follow them."""
+"""Undo the shortcuts of selection, fusion and stored weights where a target does not follow them."""
 
+from tflconv.ir.build import along, cast
+from tflconv.ir.constants import const
 from tflconv.ir.function import Function
 from tflconv.ir.node import Value
 from tflconv.ir.rewrite import Rules, rewrite
-from tflconv.ir.types import Attributes
+from tflconv.ir.types import Attributes, f32
 from tflconv.legalize.aim import Aim
 from tflconv.legalize.builtin import Builtin, builtin
 from tflconv.legalize.select import vector
@@ -19,6 +21,8 @@ def repair(function: Function, aim: Aim) -> Function:
     def mend(op: Builtin) -> Value | None:
         if runs(op):
             return None
+        if op.code == "DEQUANTIZE" and op.operands[0].is_constant:
+            return _real_values(op.operands[0])
         if op.code == "RESHAPE" and not op.rank and len(op.inputs) > 1:
             return op.replace(inputs=op.inputs[:1])
         if op.code in BROADCASTING:
@@ -34,6 +38,20 @@ def repair(function: Function, aim: Aim) -> Function:
         return None
 
     return rewrite(function, Rules(mend), once=True)
+
+
+def _real_values(stored: Value) -> Value | None:
+    if (grid := stored.type.quantization) is None or grid.blocks:
+        return None
+
+    def spread(numbers: tuple[float, ...]) -> Value:
+        return (
+            along(const(numbers, f32), grid.axis, stored.rank)
+            if numbers[1:]
+            else const(*numbers, f32)
+        )
+
+    return (cast(stored, f32) - spread(grid.zero_points)) * spread(grid.scales)
 
 
 def _with_rank(x: Value, rank: int) -> Value:

@@ -129,14 +129,19 @@ def pool_by_slices(op: Pool) -> Value | None:
 
 @WINDOWS.rule
 def transposed_convolution(op: ConvTranspose) -> Value | None:
-    spatial, cuts = range(1, op.rank - 1), list(zip(op.before, op.after, strict=True))
+    cuts = list(zip(op.before, op.after, strict=True))
     axes = list(zip(op.x.shape[1:3], op.shape[1:3], op.window, op.strides, cuts, strict=True))
     if all(cut == (0, 0) for cut in cuts) or all(
         new == old * stride and width >= stride and cut == same_padding(new, width, stride)
         for old, new, width, stride, cut in axes
     ):
         return None
-    only_cuts = all(isinstance(n, int) and n >= 0 for cut in cuts for n in cut)
+    return cut_afterwards(op)
+
+
+def cut_afterwards(op: ConvTranspose) -> Value:
+    spatial = range(1, op.rank - 1)
+    only_cuts = all(isinstance(n, int) and n >= 0 for n in (*op.before, *op.after))
     whole = op.replace(before=(0, 0), after=(0, 0), bias=op.bias if only_cuts else None)
     result = pad(whole, spatial, (-n for n in op.before), (-n for n in op.after))
     return result + op.bias if op.bias and not only_cuts else result
