@@ -1,4 +1,4 @@
-"""Each operator of a file as a TFL op, for looking at. Unlike the importer, it refuses nothing."""
+"""Each operator of a file as a TFL op, for looking at. It refuses only impossible shapes."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,7 +12,7 @@ from tflconv.tflite.tensors import DTYPES, Tensors, plain
 
 
 def dtype_of(tensor: Table) -> DType:
-    return DTYPES.get(tensor["type"]) or DType(f"type_{tensor['type']}", "o", 8)
+    return DTYPES.get(tensor["type"]) or DType(f"type_{tensor['type']}", "o", 8, "uint8")
 
 
 def survey(graph: Table, tensors: Tensors) -> Iterator[Imported]:

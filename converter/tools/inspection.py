@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tflconv.files import map_file
-from tflconv.ir.diagnostics import refusal
+from tflconv.ir.diagnostics import refusal, refusing
 from tflconv.ir.dims import Atom, symbols_in
 from tflconv.legalize.costs import op_cost
 from tflconv.legalize.imported import Imported
@@ -37,7 +37,8 @@ def inspect_file(path: Path, target: Target | None = None) -> Facts:
     model = read_tables(data)
     graphs, metadata = model["subgraphs"], metadata_of(model)
     weights = _Weights()
-    layers = list(_layers(model, Tensors(len(data)), weights, target))
+    with refusing():
+        layers = list(_layers(model, Tensors(len(data)), weights, target))
     macs = Counter[int]()
     for layer in layers:
         macs[layer["subgraph"]] += layer["macs"]
@@ -164,7 +165,7 @@ def _signature(model: Table, entry: Table, described: Table) -> Facts:
     """With what the metadata says of each tensor, if it is about this subgraph."""
     graph = model["subgraphs"][entry["subgraph_index"]]
     about = described.get("subgraph_metadata") if entry["subgraph_index"] == 0 else None
-    signature: Facts = {"subgraph": entry["subgraph_index"]}
+    signature: Facts = {"subgraph": entry["subgraph_index"], "declared": "signature_key" in entry}
     for side in ("input", "output"):
         tables = about[0][f"{side}_tensor_metadata"] or () if about else ()
         notes = dict(zip(graph[f"{side}s"], map(_notes, tables), strict=False))

@@ -47,7 +47,7 @@ def _some(items: Sequence[str], shown: int = 3) -> str:
 
 def _signature_rows(signatures: Mapping[str, Facts]) -> Rows:
     for key, signature in signatures.items():
-        yield "signature", key
+        yield "signature", key if signature["declared"] else "none: apps use the first subgraph"
         for side in ("input", "output"):
             slots = signature[f"{side}s"]
             yield from ((side, f"{x['name']}: {format_tensor(x)}") for x in slots[:_SHOWN_TENSORS])

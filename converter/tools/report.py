@@ -28,9 +28,6 @@ if TYPE_CHECKING:
     from tflconv.tools.compare import CheckReport
     from tflconv.tools.quantizing import Quantized
 
-#: The rows on a page of the table; the script has the same number.
-_PAGE = 50
-
 
 def _text(value: object) -> str:
     return escape(printable(str(value)))
@@ -113,6 +110,7 @@ def _write(
         _text(unit): macs,
         "oldest runtime": facts["runtime"]["needed"],
     }
+    head, *body = _table(facts)
     parts = {
         "title": _text(title),
         "style": style,
@@ -129,7 +127,8 @@ def _write(
             for part, size in facts["parts"].items()
         ),
         "check": check,
-        "table": "\n".join(_table(facts)),
+        "head": head,
+        "rows": "\n".join(body),
     }
     with saving(path, "--report") as file:
         file.write(re.sub(r"\{\{(\w+)\}\}", lambda found: parts[found[1]], page).encode())
@@ -147,7 +146,7 @@ def _check(check: "CheckReport | str") -> str:
 
 
 def _table(facts: Facts) -> Iterator[str]:
-    """The script draws the charts from the rows' `data-` attributes."""
+    """The head, then a line for each op, whose `data-` attributes the script charts."""
     layers = facts["layers"]
     is_traced = any("source" in layer for layer in layers)
     has_errors = any(layer.get("error") for layer in layers)
@@ -161,8 +160,8 @@ def _table(facts: Facts) -> Iterator[str]:
         f'<th scope="col" data-key="{key}">{f"<button>{label}</button>" if key else label}</th>'
         for key, label in columns.items()
     )
-    yield f"<thead><tr>{''.join(heads)}</tr></thead><tbody>"
-    for place, layer in enumerate(layers):
+    yield f"<thead><tr>{''.join(heads)}</tr></thead>"
+    for layer in layers:
         error = layer.get("error", {})
         numbers = {"bytes": layer["bytes"], "macs": layer["macs"]}
         numbers |= {"alone": error.get("alone_db"), "total": error.get("accumulated_db")}
@@ -177,8 +176,7 @@ def _table(facts: Facts) -> Iterator[str]:
         } | {k: "" if numbers[k] is None else f"{numbers[k]:.1f} dB" for k in ("alone", "total")}
         data = "".join(f' data-{k}="{v}"' for k, v in numbers.items() if v is not None)
         row = "".join(f"<td>{cells[key]}</td>" for key in columns)
-        yield f"<tr{data}{' hidden' * (place >= _PAGE)}>{row}</tr>"
-    yield "</tbody>"
+        yield f"<tr{data}>{row}</tr>"
 
 
 def _note(text: str | None, kind: str = "") -> str:

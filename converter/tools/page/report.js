@@ -1,16 +1,20 @@
 "use strict";
-// The table's rows are the data. Text goes back into the page only through textContent.
 const PAGE = 50, MOST_BARS = 240, LEADERS = 5;
 const $ = (selector, root = document) => root.querySelector(selector);
 const body = $("#ops tbody"), search = $("#search"), heads = [...$("#ops thead tr").cells];
-const ops = [...body.rows].map((row, place) => ({
-  row,
-  place,
-  op: row.cells[1].firstChild?.textContent.trim() ?? "",
-  name: $("summary span", row).textContent,
-  ...Object.fromEntries(Object.entries(row.dataset).map(([key, text]) => [key, parseFloat(text)])),
-}));
-const cell = (op, key) => op.row.cells[heads.findIndex((h) => h.dataset.key === key)].textContent;
+
+// The rows are the data. They wait as text inside <noscript>, escaped and one on each line,
+// because a browser takes seconds to build ten thousand of them.
+const ENTITIES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#x27;": "'" };
+const textOf = (html) => html.replace(/<[^>]*>/g, " ").replace(/&.*?;/g, (x) => ENTITIES[x]).trim();
+const ops = $("#rows").textContent.split("\n").slice(1, -1).filter(Boolean).map((html, place) => {
+  const [tag, ...cells] = html.split("<td>");
+  const op = { html, cells, place, op: textOf(cells[1].split("<")[0]) };
+  op.name = textOf(cells[2].split("</span>")[0]);
+  for (const [, key, number] of tag.matchAll(/data-(\w+)="(.*?)"/g)) op[key] = parseFloat(number);
+  return op;
+});
+const cell = (op, key) => textOf(op.cells[heads.findIndex((head) => head.dataset.key === key)]);
 
 // The table
 
@@ -19,8 +23,7 @@ let found = ops, first = 0, order = { key: "place", sign: 1 };
 function turnTo(start) {
   first = start;
   const shown = found.slice(first, first + PAGE);
-  for (const { row } of shown) row.hidden = false;
-  body.replaceChildren(...shown.map((op) => op.row));
+  body.innerHTML = shown.map((op) => op.html).join("");
   $("#count").textContent = found.length
     ? `${first + 1}–${first + shown.length} of ${found.length}`
     : "No op matches";
@@ -28,14 +31,10 @@ function turnTo(start) {
   $("#next").ariaDisabled = first + PAGE >= found.length;
 }
 
-function wordsOf(op) {
-  const parts = op.row.querySelectorAll("td:is(:nth-child(2), :nth-child(4)), summary, li");
-  return [...parts].map((part) => part.textContent).join(" ").toLowerCase();
-}
-
 function refresh() {
   const words = search.value.toLowerCase().split(/\s+/).filter(Boolean), { key, sign } = order;
-  found = ops.filter((op) => words.every((word) => (op.words ??= wordsOf(op)).includes(word)));
+  const wordsOf = (op) => (op.words ??= textOf(op.cells.slice(1, 4).join("")).toLowerCase());
+  found = ops.filter((op) => words.every((word) => wordsOf(op).includes(word)));
   const lacks = (op) => op[key] === undefined;
   found.sort((a, b) => lacks(a) - lacks(b) || sign * ((a[key] > b[key]) - (a[key] < b[key])));
   for (const head of heads) {
@@ -50,9 +49,10 @@ function reveal(op) {
     refresh();
   }
   turnTo(Math.floor(found.indexOf(op) / PAGE) * PAGE);
-  $("details", op.row).open = true;
-  $("summary", op.row).focus({ preventScroll: true });
-  op.row.scrollIntoView({ block: "center" });
+  const row = body.rows[found.indexOf(op) - first];
+  $("details", row).open = true;
+  $("summary", row).focus({ preventScroll: true });
+  row.scrollIntoView({ block: "center" });
 }
 
 for (const head of heads) {
