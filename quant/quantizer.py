@@ -1,7 +1,9 @@
 """Give each op of a float module its scheme."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from tflconv.ir.diagnostics import located
@@ -20,6 +22,8 @@ from tflconv.quant.schemes import FLOAT32, INT4, INT8, INT8_DYNAMIC, INT16X8, IN
 from tflconv.quant.weight_only import SmallWeights, nearest_scheme, with_weights
 
 _ACTIVATIONS = {INT8: i8, INT16X8: i16}
+#: The share of all weights that may keep 8 bits under int4, for being in small layers.
+_SLIGHT_SHARE = 1 / 16
 
 
 class Settings(NamedTuple):
@@ -59,12 +63,13 @@ class Plan:
             function, dtypes, seen, self.settings.method, not self.settings.io_type
         )
         self._graphs |= dict.fromkeys(function.nodes, graph)
+        # A table that also gives the logits is the most delicate matrix of its model.
+        delicate = self._tied.keys() | _slight_layers(asked)
         for op, scheme in asked.items():
             if op in dtypes and op not in self._tied:
                 self.schemes[op] = scheme
             elif layer := layer_of(op):
-                # A table that also gives the logits is the most delicate matrix of its model.
-                is_coarse = scheme == INT4 and op in self._tied and op not in named
+                is_coarse = scheme == INT4 and op in delicate and op not in named
                 scheme = INT8_DYNAMIC if scheme in INTEGER_SCHEMES or is_coarse else scheme
                 is_taken = has_kernel(device, "FULLY_CONNECTED", "hybrid")
                 self.schemes[op] = nearest_scheme(layer, scheme) if is_taken else FLOAT32
@@ -160,6 +165,18 @@ class Plan:
         grid = grid_of(integers) if integers and has_grid else self._graphs[x].grid(x, inner)
         zero = grid.zero_points[0] + 128 * (io_type is u8)
         return Type(io_type, x.shape, Quantization(grid.scales, (zero,)))
+
+
+def _slight_layers(ops: Iterable[Value]) -> set[Value]:
+    """The smallest dense layers. Each adds as much noise as a large one, and saves far less."""
+    layers = [layer for layer in map(layer_of, ops) if layer]
+    dense = [layer for layer in layers if layer.op.code == "FULLY_CONNECTED"]
+    spare, slight = _SLIGHT_SHARE * sum(layer.size for layer in layers), set[Value]()
+    for size, group in groupby(sorted(dense, key=attrgetter("size")), attrgetter("size")):
+        alike = [layer.op for layer in group]
+        if (spare := spare - size * len(alike)) >= 0:
+            slight.update(alike)
+    return slight
 
 
 def integer_ops(function: Function, seen: Seen) -> set[Value]:

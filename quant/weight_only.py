@@ -13,11 +13,29 @@ from tflconv.legalize.select_quantized import dequantized, stored_as
 from tflconv.quant import rounding
 from tflconv.quant.layers import Layer, is_lookup
 from tflconv.quant.patches import has_patches, patches
-from tflconv.quant.schemes import BFLOAT16, FLOAT16, FLOAT32, INT4, INT8_DYNAMIC, INT8_WEIGHTS
+from tflconv.quant.schemes import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    INT4,
+    INT8,
+    INT8_DYNAMIC,
+    INT8_WEIGHTS,
+    INT16X8,
+)
 from tflconv.quant.statistics import TensorStatistics
 
 _LARGEST_HALF = 65504
-_BITS = {INT4: 4, INT8_DYNAMIC: 8, INT8_WEIGHTS: 8, FLOAT16: 16, BFLOAT16: 16, FLOAT32: 32}
+_BITS = {
+    INT4: 4,
+    INT8: 8,
+    INT16X8: 8,
+    INT8_DYNAMIC: 8,
+    INT8_WEIGHTS: 8,
+    FLOAT16: 16,
+    BFLOAT16: 16,
+    FLOAT32: 32,
+}
 
 
 def nearest_scheme(layer: Layer, scheme: str) -> str:

@@ -133,7 +133,9 @@ class Quantizer:
             save_statistics(statistics, Path(request.save_statistics))
         settings = Settings(seen, self._method, self._io_type, SmallWeights(), self._device)
         if request.min_snr:
-            outcome = Budget(work, settings, judging, request.min_snr).meet(self._recipe)
+            outcome = Budget(work, settings, judging, request.min_snr).meet(
+                self._recipe or Recipe(INT4)
+            )
         else:
             assert self._recipe
             outcome = Outcome(Plan(module, self._recipe, settings), None, [])
