@@ -27,7 +27,7 @@ from tflconv.model import Model, header_for, protect_inputs, scratch_file
 from tflconv.passes.input_types import retype_inputs, retyped_inputs
 from tflconv.passes.interface import move_channels_last
 from tflconv.passes.state import declare_state
-from tflconv.pipeline import Observer, finish, to_kernels
+from tflconv.pipeline import Observer, aim_at, finish, to_kernels
 from tflconv.plugin import Rule
 from tflconv.quant.request import Request
 from tflconv.schema.fields import Table
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     import onnx
     import torch
 
+    from tflconv.legalize.aim import Aim
     from tflconv.tools.quantizing import Quantizer
 
     Convertible: TypeAlias = (
@@ -110,6 +111,10 @@ def convert(
     std: Numbers = None,
     labels: Labels | None = None,
     description: str | None = None,
+    target: PathLike | None = None,
+    min_runtime: str | None = None,
+    strict: bool = False,
+    times: PathLike | None = None,
     dump_ir: PathLike | None = None,
 ) -> Model:
     """Convert a model to TFLite. Raises `ConversionError` if it is refused.
@@ -147,6 +152,10 @@ def convert(
         std: What they are then divided by.
         labels: The names of the classes, or a file of them, for the metadata.
         description: What the model does, for the metadata.
+        target: "cpu", "gpu", "micro", "ethos-u55" or a TOML file. Ops are rewritten toward it.
+        min_runtime: The oldest LiteRT that must load the file, such as "2.14".
+        strict: Refuse a model of which any op falls back from the target.
+        times: What `tflconv bench --save` measured, in place of estimates for the CPU.
         dump_ir: A folder for the IR after each pass.
     """
     started = time.perf_counter()
@@ -162,9 +171,14 @@ def convert(
     )
     is_c = output is not None and header_for(Path(output)) is not None
     observe = _dumper(Path(dump_ir)) if dump_ir else _unobserved
+    target = "micro" if is_c and target is None else target
+    is_aimed = strict or any(option is not None for option in (target, min_runtime, times))
+    aim = aim_at(target, min_runtime, strict, times) if is_aimed else None
+    unroll = unroll or bool(aim and aim.target.static)
     with collecting_warnings() as warnings, unrolling(unroll), extended(extensions):
         describer = Describer(labels, description, mean, std)
-        quantizer = _quantizer(request, mean, std)
+        quantizer = _quantizer(request, mean, std, aim)
+        aim = aim._replace(preview=quantizer.preview) if aim and quantizer else aim
         starts, ends = _names(from_tensors), _names(to_tensors)
         if starts or ends or max_detections is not None:
             from tflconv.tools.editing import edit_sources
@@ -174,7 +188,7 @@ def convert(
         if imported.original and (channels_last or state):
             raise not_for_tflite("--state" if state else "--channels-last")
         extensions.check_names()
-        files += [*request.files, *describer.files]
+        files += [*request.files, *describer.files, *(aim.files if aim else ())]
         for written in filter(None, (output, save_statistics)):
             protect_inputs(Path(written), files)
         module, turned = move_channels_last(imported, _names(channels_last))
@@ -183,12 +197,16 @@ def convert(
         module = declare_state(retype(module, input_types or {}, mean, std), state or {})
         observe("import", module)
         imported, example = imported._replace(state=module.state), _example(imported)
-        module = to_kernels(module, observe)
+        module = to_kernels(module, observe if dump_ir else None, aim)
         quantized = quantizer.run(module, example, families_of(entries)) if quantizer else None
         if quantized:
             module = quantized.plan.apply()
             observe("quantize", module)
-        lowered = describer.apply(finish(module, observe), retyped)
+        lowered, plan = describer.apply(finish(module, observe), retyped), None
+        if aim:
+            from tflconv.legalize.placement import place
+
+            lowered, plan = place(lowered, aim, example)
 
     tables = export_model(lowered, example)
     path, owner = scratch_file() if output is None or is_c else (Path(output), None)
@@ -196,6 +214,7 @@ def convert(
     seconds = time.perf_counter() - started
     summary = summarize(lowered, tables, path.stat().st_size, seconds, warnings)
     summary |= {"quantization": quantized.summary} if quantized else {}
+    summary |= {"target": plan} if plan else {}
     origin = Origin(entries, files, imported, turned, retyped, lowered, quantized, extensions)
     model = Model(path.absolute(), owner, summary, origin)
     if output is not None and is_c:
@@ -204,12 +223,14 @@ def convert(
     return model
 
 
-def _quantizer(request: Request, mean: Numbers, std: Numbers) -> "Quantizer | None":
+def _quantizer(
+    request: Request, mean: Numbers, std: Numbers, aim: "Aim | None"
+) -> "Quantizer | None":
     if all(option is None for option in request):
         return None
     from tflconv.tools.quantizing import Quantizer
 
-    return Quantizer(request, mean, std)
+    return Quantizer(request, mean, std, aim and aim.target)
 
 
 def _example(module: Module) -> Assignment:

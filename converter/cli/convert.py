@@ -109,6 +109,16 @@ def convert_command(
     page: Annotated[
         Path | None, option("--report", "FILE.html", "Check, and write a page with charts.")
     ] = None,
+    target: Annotated[
+        str | None, option("--target", "NAME", "cpu, gpu, micro, ethos-u55 or a TOML file.")
+    ] = None,
+    min_runtime: Annotated[
+        str | None, option("--min-runtime", "VERSION", "Use only what this LiteRT has, as 2.14.")
+    ] = None,
+    strict: Annotated[bool, flag("--strict", "Refuse any op that the target leaves.")] = False,
+    times: Annotated[
+        Path | None, option("--times", "FILE.json", "Use the CPU times that bench --save wrote.")
+    ] = None,
     check: Annotated[bool, flag("--check", "Compare the file in LiteRT with its source.")] = False,
     inputs: Annotated[
         Path | None, option("--inputs", "FILE.npz", "Check on these inputs, not seeded ones.")
@@ -172,6 +182,10 @@ def convert_command(
             std=std,
             labels=labels,
             description=description,
+            target=target,
+            min_runtime=min_runtime,
+            strict=strict,
+            times=times,
             dump_ir=dump_ir,
         )
         result = {"file": str(output), **converted.summary}

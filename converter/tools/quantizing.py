@@ -15,6 +15,7 @@ from tflconv.legalize.target import Target
 from tflconv.quant.equalization import equalize
 from tflconv.quant.islands import Seen, has_kernel
 from tflconv.quant.layers import layer_of
+from tflconv.quant.preview import previewer
 from tflconv.quant.quantizer import Plan, Settings, integer_ops
 from tflconv.quant.ranges import METHODS
 from tflconv.quant.recipe import Recipe, load_recipe
@@ -73,6 +74,7 @@ class Quantizer:
             raise bad_option(cause, "add --quantize int8, or --recipe, or --min-snr")
         recipe = self._recipe or Recipe(INT4)
         self._schemes = {recipe.default, *(rule.scheme for rule in recipe.rules)}
+        self.preview = previewer(recipe.default)
         self._is_integer = not self._schemes.isdisjoint(INTEGER_SCHEMES)
         self._device = target and (target.fallback or target)
         others = self._schemes - {FLOAT32, *INTEGER_SCHEMES}

@@ -86,6 +86,10 @@ def summary_rows(summary: Summary) -> list[tuple[str, str]]:
     rows.append(("ops", f"{sum(summary['ops'].values())}" + f" ({common})" * bool(common)))
     rows += [("custom", f"{code} (the app must register it)") for code in summary["custom_ops"]]
     rows += _quantization_rows(summary.get("quantization", {}))
+    if "target" in summary:
+        from tflconv.tools.plan_summary import plan_rows
+
+        rows += plan_rows(summary["target"])
     rows.append(("size", format_bytes(summary["bytes"])))
     rows.append(("time", f"{summary['seconds']:.2f} s"))
     return rows
