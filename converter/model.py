@@ -68,7 +68,7 @@ class Model:
             from tflconv.tools.c_source import write_c_source
 
             protect_inputs(header, self._origin.files)
-            write_c_source(self._path, Path(path), header)
+            write_c_source(self._path, self._origin.lowered, Path(path), header)
             return
         with self._path.open("rb") as source, replacing(Path(path)) as target:
             shutil.copyfileobj(source, target)
