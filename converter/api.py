@@ -215,6 +215,10 @@ def convert(
     summary = summarize(lowered, tables, path.stat().st_size, seconds, warnings)
     summary |= {"quantization": quantized.summary} if quantized else {}
     summary |= {"target": plan} if plan else {}
+    if plan and plan["name"] == "micro":
+        from tflconv.tools.arena import add_arena
+
+        add_arena(summary, path)
     origin = Origin(entries, files, imported, turned, retyped, lowered, quantized, extensions)
     model = Model(path.absolute(), owner, summary, origin)
     if output is not None and is_c:

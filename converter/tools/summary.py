@@ -90,6 +90,10 @@ def summary_rows(summary: Summary) -> list[tuple[str, str]]:
         from tflconv.tools.plan_summary import plan_rows
 
         rows += plan_rows(summary["target"])
+    if arena := summary.get("arena"):
+        rows.append(
+            ("arena", "{size:,} bytes to load in, of which {used:,} stay in use".format(**arena))
+        )
     rows.append(("size", format_bytes(summary["bytes"])))
     rows.append(("time", f"{summary['seconds']:.2f} s"))
     return rows
