@@ -13,6 +13,8 @@ def map_file(path: Path) -> memoryview:
         try:
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         except (ValueError, OSError):  # empty files and pipes cannot be mapped
+            if path.is_char_device():
+                raise OSError(0, "it is a device", str(path)) from None
             return memoryview(file.read())
 
 

@@ -13,12 +13,14 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
+from typer.testing import CliRunner
 
 import tflconv
 from tests.support import EXAMPLE, ROOT, assert_close, normal, onnx_model
 from tests.test_interface import convert
 from tests.test_onnx_flow import with_functions
 from tests.test_stablehlo_containers import TWO_FUNCTIONS
+from tflconv import cli
 from tflconv.ir import limits, node
 from tflconv.stablehlo import parser, scanner
 from tflconv.tflite import importer
@@ -110,6 +112,11 @@ def test_a_folder_is_named(tmp_path, inside, message):
     assert re.search(message, convert(tmp_path / "model").stderr, re.DOTALL)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs /dev")
+def test_a_device_is_not_read():
+    assert "it is a device" in refusal(os.devnull)
+
+
 def test_nothing_is_unpickled(tmp_path):
     class Marks:
         def __reduce__(self):
@@ -149,6 +156,15 @@ def test_external_data_never_leaves_the_folder(tmp_path, role, place):
     (tmp_path / "w.data").write_bytes(WEIGHTS.tobytes())
     path = external(tmp_path / "inner", **{role: place.format(tmp_path / "w.data")})
     assert "outside the model's folder" in refusal(path)
+    assert "outside the model's folder" in refusal(path.read_bytes())
+
+
+@pytest.mark.parametrize("role", ["location", "unused"])
+def test_nor_does_the_reference_runtime(tmp_path, role):
+    tflconv.convert(external(tmp_path), file := tmp_path / "m.tflite")
+    path = external(tmp_path / "inner", **{role: "../w.data"})
+    result = CliRunner().invoke(cli.app, ["check", str(path), str(file)])
+    assert (result.exit_code, "outside the model's folder" in result.stderr) == (1, True)
 
 
 def test_a_download_cache_converts_and_checks(tmp_path):
@@ -301,7 +317,7 @@ def test_nesting_works_up_to_its_limit(build):
 def test_calls_that_double_are_refused_before_any_is_built(build):
     assert tflconv.convert(build(5, 2)).summary["ops"] == {"SIN": 32}
     first = next(node.serials)
-    assert "expand to more than 500,000 nodes" in refusal(build(40, 2))
+    assert "expand to more than 500,000 nodes" in refusal(build(18, 2))
     assert next(node.serials) - first < 10
 
 
@@ -312,6 +328,17 @@ def test_nested_loops_share_the_limit_on_unrolling():
 
     model = onnx_model(f"(float[1] x) => (y) {{ {loop(loop('y = Sin(x)'))} }}", n=np.array(101))
     assert "10201 steps in all" in refusal(model, unroll=True)
+
+
+def test_a_long_body_is_refused_at_its_second_step():
+    steps = "".join(f"x{i + 1} = Sin(x{i}) " for i in range(60))
+    body = f"g (int64 i, bool c, float[1] x0) => (c, x60) {{ {steps} }}"
+    model = onnx_model(
+        f"(float[1] x) => (y) {{ y = Loop(n, , x) <body = {body}> }}", n=np.array(9999)
+    )
+    first = next(node.serials)
+    assert "expand to more than 500,000 nodes" in refusal(model, unroll=True)
+    assert next(node.serials) - first < 200
 
 
 def test_the_limits_are_stated():

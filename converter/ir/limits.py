@@ -16,6 +16,7 @@ MAX_DEPTH = 48
 #: How many nodes may be lowered inside functions, subgraphs and unrolled loops.
 MAX_EXPANSION = 500_000
 MAX_UNROLLED_STEPS = 10_000
+MAX_PARTS = 2048
 #: The elements of a table that a lowering computes, or of a sparse constant written out.
 MAX_TABLE = 1 << 26
 #: The elements that folding one pool may read.
@@ -47,9 +48,9 @@ def check_table(elements: int) -> None:
 
 def written_out(count: int) -> range:
     """The parts of an op that has no kernel, such as a window's positions; each becomes ops."""
-    if count > MAX_UNROLLED_STEPS:
+    if count > MAX_PARTS:
         cause = (
-            f"it would be written out in {count:,} parts, and the limit is {MAX_UNROLLED_STEPS:,}"
+            f"it would be written out in {count:,} parts, and the limit is {MAX_PARTS:,}"
         )
         raise Unsupported(cause, "use a smaller window or size")
     return range(count)
@@ -77,7 +78,9 @@ def check_expansion(roots: Iterable[_K], calls: Callable[[_K], Iterable[_K | Non
             sizes[function] = 0  # recursion is refused where its node is known
             if depth > MAX_DEPTH:
                 raise too_deep()
-            sizes[function] = sum(1 if f is None else size(f, depth + 1) for f in calls(function))
+            sizes[function] = sum(
+                1 if f is None else 1 + size(f, depth + 1) for f in calls(function)
+            )
         return sizes[function]
 
     called = (callee for root in roots for callee in calls(root) if callee is not None)

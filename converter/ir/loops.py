@@ -17,7 +17,6 @@ from tflconv.ir.ops.movement import UpdateSlice
 from tflconv.ir.types import DType, Type, i32
 
 _unrolls = ContextVar("unrolls", default=False)
-#: How many times the loops that are being unrolled repeat what is now built.
 _copies = ContextVar("copies", default=1)
 
 
@@ -28,6 +27,11 @@ def unrolling(wanted: bool) -> Iterator[None]:
         yield
     finally:
         _unrolls.reset(token)
+
+
+def copies() -> int:
+    """How many times the loops that are being unrolled will repeat what is now built."""
+    return _copies.get()
 
 
 class Step(NamedTuple):
@@ -79,10 +83,10 @@ def _unrolled(
     count: int, carried: Sequence[Value], body: Body, backwards: bool
 ) -> tuple[list[Value], list[Value]] | None:
     """None if the trip count turns out to depend on data."""
-    rows, total = [], count * _copies.get()
+    rows, total = [], count * copies()
     for index in range(count):
         # Until a second step is certain, `count` may be only a bound on a loop that stays one.
-        token = _copies.set(total if index else _copies.get())
+        token = _copies.set(total if index else copies())
         try:
             number = const(count - 1 - index if backwards else index, i32)
             carried, emitted, goes_on = body(number, carried)

@@ -26,6 +26,7 @@ from tflconv.ir.extensions import extensions
 from tflconv.ir.function import DEFAULT_SIGNATURE, Function, Module, Signature, Trace
 from tflconv.ir.inputs import InputSizes
 from tflconv.ir.limits import MAX_DEPTH, MAX_EXPANSION, check_expansion, too_deep, too_many_nodes
+from tflconv.ir.loops import copies
 from tflconv.ir.narrow import no_such_tensor
 from tflconv.ir.node import Param, Value
 from tflconv.ir.ops.control import RanksDiffer, Varying, composite
@@ -180,6 +181,8 @@ class Importer:
         conditions: list[Value] = []
         try:
             pending = live_nodes(nodes, wanted)[::-1]
+            if frame.depth > 1 and len(pending) * copies() > MAX_EXPANSION:
+                raise too_many_nodes()
             while pending:
                 node = pending.pop()
                 self._bar.advance(frame.depth == 1)

@@ -75,9 +75,9 @@ class Weights:
         """Even the file of an unused tensor is an input, and is read by the model's own runtime."""
         whole = tensor.message
         for part in map(whole.message, (1, 2)) if tensor.is_sparse else [whole]:
-            if 13 in part and self._folder:
-                location = _entries(part).get("location", "")
-                self.files.setdefault(_inside(self._folder, location))
+            if 13 in part:
+                path = _inside(self._folder or Path(), _entries(part).get("location", ""))
+                self.files.setdefault(path)
 
     def constant(self, tensor: Tensor) -> Const:
         return self._sparse(tensor) if tensor.is_sparse else self._dense(tensor.message)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 from tflconv.ir.constants import const
 from tflconv.ir.diagnostics import ConversionError, Location, Unsupported, located, refusal
@@ -34,9 +35,8 @@ def _called_computations(op: Op) -> list[str]:
 def _calls(program: Program, function: str) -> Iterator[str | None]:
     for op in _ops(program.functions[function].body):
         named = [op.attributes.get("callee"), op.attributes.get("decomposition")]
-        names = [n for n in (*named, *_called_computations(op)) if isinstance(n, str)]
-        yield from (name for name in names if name in program.functions)
-        yield None
+        names: list[Any] = [n for n in (*named, *_called_computations(op)) if isinstance(n, str)]
+        yield from (name if name in program.functions else None for name in names or [None])
 
 
 def load_stablehlo(text: memoryview, sizes: InputSizes) -> Module:

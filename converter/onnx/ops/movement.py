@@ -43,7 +43,7 @@ from tflconv.ir.dims import (
     product,
     symbols_in,
 )
-from tflconv.ir.limits import written_out
+from tflconv.ir.limits import MAX_PARTS
 from tflconv.ir.node import Value, normal_axes, normal_axis
 from tflconv.ir.ops.elementwise import broadcast_shapes
 from tflconv.ir.ops.indexing import Gather
@@ -148,6 +148,8 @@ def join(*parts: Value, axis: int = 1) -> Value:
 def cut(
     x: Value, split: Value | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int
 ) -> list[Value]:
+    if num_outputs > max(outputs, MAX_PARTS):
+        raise Invalid(f"it has {outputs} outputs, not {num_outputs}")
     return _parts(x, split, normal_axis(axis, x.rank), num_outputs or outputs)
 
 
@@ -155,7 +157,7 @@ def _parts(x: Value, lengths: Value | None, axis: int, count: int) -> list[Value
     size = x.shape[axis]
     if lengths is None:
         each = ceil_div(size, count)
-        return split(x, [each for _ in written_out(count - 1)] + [size - each * (count - 1)], axis)
+        return split(x, [each] * (count - 1) + [size - each * (count - 1)], axis)
     parts = dims_of(lengths)
     if differ(sum(parts), size):
         raise Invalid(f"the parts {list(parts)} do not add up to {size}")

@@ -61,7 +61,8 @@ def count_ngrams(
         grams = pool[start:end].reshape(-1, length)
         counts = zeros((tokens.shape[0], len(grams)), f32)
         if min_gram_length <= length <= max_gram_length and len(grams):
-            for skip in written_out(1 if length == 1 else max_skip_count + 1):
+            skips = 1 if length == 1 else max_skip_count + 1
+            for skip in written_out(skips * length)[:skips]:  # each item of each skip is a part
                 counts += _occurrences(tokens, grams, skip + 1)
         columns.append(counts)
     found = move_axis(concat(columns, 1), 1, 0)

@@ -20,7 +20,7 @@ from tflconv.ir.build import (
 from tflconv.ir.constants import const, scalar, size_value
 from tflconv.ir.diagnostics import Invalid, Unsupported
 from tflconv.ir.dims import Dim
-from tflconv.ir.limits import MAX_UNROLLED_STEPS, written_out
+from tflconv.ir.limits import MAX_PARTS, written_out
 from tflconv.ir.loops import Step, repeat
 from tflconv.ir.node import Value, normal_axis
 from tflconv.ir.ops.indexing import Gather
@@ -115,7 +115,7 @@ def split_to_sequence(
     keeps_axis = keepdims or sizes is not None
     if isinstance(part, int) and part < 1:
         raise Invalid(f"its parts have the size {part}")
-    if isinstance(size, int) and isinstance(part, int) and (part > 1 or size <= MAX_UNROLLED_STEPS):
+    if isinstance(size, int) and isinstance(part, int) and (part > 1 or size <= MAX_PARTS):
         parts = split(x, [min(part, size - i * part) for i in written_out(-(-size // part))], axis)
         return Listed(parts if keeps_axis else [squeeze(each, axis) for each in parts])
     if part != 1:
