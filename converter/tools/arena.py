@@ -16,7 +16,7 @@ from tflconv.schema.fields import Table, enum_names, enum_values
 from tflconv.schema.reader import read_model
 
 #: The bookkeeping that stays: once, and for each subgraph, tensor, op, and input or output.
-_BASE, _SUBGRAPH, _TENSOR, _OP, _EDGE = 480, 16, 24, 64, 72
+_BASE, _SUBGRAPH, _TENSOR, _OP, _EDGE = 496, 16, 24, 64, 72
 #: What a quantized input or output adds.
 _GRID = 32
 #: Only while the arena is planned: for each tensor, and for each buffer to be placed.

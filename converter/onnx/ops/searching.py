@@ -215,4 +215,4 @@ def fixed_suppression(
     is_before = (others < own) | (equal(others, own) & is_earlier)
     places = total(cast(is_before, f32), [1], keepdims=False)
     sources = ArgMax(cast(equal(unsqueeze(order, 1), unsqueeze(places, 0)), f32), 1)
-    return cast(Gather(found, flatten(sources), 0), i64)
+    return cast(cast(Gather(found, flatten(sources), 0), i32), i64)
