@@ -89,6 +89,15 @@ def test_ops_in_branches_lead_to_their_own_nodes(tmp_path, monkeypatch):
         assert f"({op}, opset 18)" in row
 
 
+def test_an_op_that_falls_back_says_why(tmp_path, monkeypatch):
+    monkeypatch.setattr(runtime, "find_spec", lambda name: None)
+    (target := tmp_path / "tiny.toml").write_text('fallback = "cpu"\n[[op]]\nnames = ["ADD"]')
+    source = onnx_model("(float[2] x) => (float[2] y) { h = Add(x, x) y = Sin(h) }")
+    tflconv.convert(source, target=target).report(tmp_path / "page.html")
+    add, sin = (tmp_path / "page.html").read_text(encoding="utf-8").split("<tr ")[1:]
+    assert "tiny has no" not in add and "tiny has no SIN" in sin
+
+
 @pytest.fixture(scope="module")
 def browser():
     names = ("chromium", "chromium-browser", "google-chrome")

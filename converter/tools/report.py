@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from tflconv.export import written_ops
 from tflconv.ir.diagnostics import ConversionError, Location, printable
+from tflconv.legalize.target import operator_code
 from tflconv.texts import saving
 from tflconv.tools.inspection import Facts, inspect_file
 from tflconv.tools.origin import Origin
@@ -54,8 +55,12 @@ def write_conversion(
 ) -> None:
     """`check` may be the reason why there is none."""
     facts, ops = inspect_file(file), written_ops(origin.lowered)
+    left = summary.get("target", {}).get("fallbacks", ())
+    reasons = {(each["node"], each["builtin"]): each["reason"] for each in left}
     for layer in facts["layers"]:
-        layer["source"] = ops[layer["subgraph"]][layer["index"]].location
+        op = ops[layer["subgraph"]][layer["index"]]
+        layer["source"] = op.location
+        layer["fallback"] = reasons.get((op.location.name, operator_code(op)))
     if origin.quantized and origin.quantized.work.samples:
         _add_quantization_errors(facts, origin.quantized)
     elif not isinstance(check, str):
