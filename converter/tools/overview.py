@@ -111,7 +111,9 @@ def _amounts(row: Facts) -> str:
     return f"{size:>10} {format_count(row['macs']) if row['macs'] else '-':>9}"
 
 
-def _target_rows(facts: Facts) -> Rows:
+def target_rows(facts: Facts) -> Rows:
+    if not facts["target"]:
+        return
     layers = facts["layers"]
     left: dict[str, list[Facts]] = {}
     for layer in filter(lambda layer: layer["fallback"], layers):
@@ -132,5 +134,5 @@ def format_inspection(facts: Facts) -> str:
         top = sorted(layers, key=lambda layer: -layer[key])[:_SHOWN_LAYERS]
         for place, x in enumerate(layer for layer in top if layer[key]):
             rows.append((label * (not place), f"{_amounts(x)}  {x['op']} {_short(layer_name(x))}"))
-    rows += _target_rows(facts) if facts["target"] else ()
+    rows += target_rows(facts)
     return "\n".join(f"{label:9} {printable(text)}" for label, text in rows)

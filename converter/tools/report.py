@@ -22,6 +22,7 @@ from tflconv.tools.overview import (
     format_tensor,
     layer_name,
     overview_rows,
+    target_rows,
 )
 from tflconv.tools.summary import Summary, format_bytes, format_type, summary_rows
 
@@ -47,7 +48,7 @@ def _rows(summary: Summary) -> list[tuple[str, str]]:
 
 
 def write_inspection(path: Path, facts: Facts) -> None:
-    _write(path, Path(facts["file"]).name, facts, overview_rows(facts), "")
+    _write(path, Path(facts["file"]).name, facts, [*overview_rows(facts), *target_rows(facts)], "")
 
 
 def write_conversion(
