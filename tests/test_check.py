@@ -148,6 +148,11 @@ def test_a_cut_file_is_checked_with_the_same_cut(check):
     assert tflconv.convert(source, to_tensors="b").check()
 
 
+def test_a_nan_has_no_error_to_report():
+    verdict = compare("y", np.float32([1, np.nan]), np.float32([1, 2]))
+    assert (verdict.passed, verdict.max_error) == (False, None)
+
+
 def test_only_noise_that_the_reference_shows_itself_is_allowed():
     want = np.float32([1, *[0] * 99])
     got = want + np.float32(1e-4)

@@ -214,6 +214,8 @@ def compare(
         return OutputError(name, True, error, relative, None, ratio)
     example = f"{got[~close].flat[0]} for {want[~close].flat[0]}"
     problem = f"{np.size(close) - close.sum()} of {np.size(close)} values differ, such as {example}"
+    if np.isnan(a - b)[~close].any():
+        return OutputError(name, False, None, None, problem)
     return OutputError(name, False, error, relative, problem, ratio)
 
 
