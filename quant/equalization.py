@@ -20,10 +20,11 @@ from tflconv.quant.islands import Seen
 from tflconv.quant.layers import Layer, layer_of
 
 #: How much of the spread between channels is removed, as an exponent, for each kind of reader.
-DEPTHWISE_SHARE, DENSE_SHARE = 1.0, 0.5
+_DEPTHWISE_SHARE, _DENSE_SHARE = 1.0, 0.5
 #: The channels below this quantile count as equally quiet: they may not stay so.
-QUIET = 0.25
-WORTH = 2
+_QUIET = 0.25
+#: Channels that differ less than this are left alone.
+_LEAST_SPREAD = 2
 _COMMUTING = {"RELU", "LEAKY_RELU", "HARD_SWISH", "MAX_POOL_2D", "AVERAGE_POOL_2D"}
 _COMMUTING |= {"RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"}
 
@@ -73,9 +74,9 @@ def _divided(
         return {}
     is_free = all(reader.op.code == "DEPTHWISE_CONV_2D" for reader in readers)
     magnitudes = np.max([seen[reader.x].magnitudes for reader in readers], 0)
-    floor = max(float(np.quantile(magnitudes, QUIET)), float(magnitudes.max()) / 255, 1e-20)
-    spread = (magnitudes.clip(floor) / floor) ** (DEPTHWISE_SHARE if is_free else DENSE_SHARE)
-    if spread.max() < WORTH:
+    floor = max(float(np.quantile(magnitudes, _QUIET)), float(magnitudes.max()) / 255, 1e-20)
+    spread = (magnitudes.clip(floor) / floor) ** (_DEPTHWISE_SHARE if is_free else _DENSE_SHARE)
+    if spread.max() < _LEAST_SPREAD:
         return {}
     # A gate multiplies by them again, so they lie on an 8-bit grid.
     levels = np.rint(spread * 255 / spread.max())

@@ -21,8 +21,7 @@ from tflconv.quant.layers import Layer, layer_of
 from tflconv.quant.ranges import Curve, grid_for, range_of
 
 #: How much of the spread between channels moves from activations into weights, as an exponent.
-INPUT_BALANCE, OUTPUT_BALANCE = 0.6, 1.0
-CORRECTS_BIAS = True
+_INPUT_BALANCE, _OUTPUT_BALANCE = 0.6, 1.0
 _FIXED_16 = Quantization((2.0**-15,), (0,))
 
 
@@ -137,9 +136,9 @@ class IntegerGraph:
     def input_divisors(self, layer: Layer) -> Array | None:
         """Where a dense layer reads floats anyway, its weights take over their outliers."""
         x, is_given = layer.x, isinstance(layer.x, Param) or not layer.x.operands
-        if x in self._dtypes or is_given or not layer.is_dense or not INPUT_BALANCE:
+        if x in self._dtypes or is_given or not layer.is_dense:
             return None
-        divisors = _balance(self._seen[x].magnitudes, INPUT_BALANCE)
+        divisors = _balance(self._seen[x].magnitudes, _INPUT_BALANCE)
         return divisors if divisors.max() > 1.5 and len(divisors) == x.shape[-1] else None
 
     def output_divisors(self, op: Value) -> Array | None:
@@ -151,9 +150,9 @@ class IntegerGraph:
             "NONE",
             "RELU",
         )
-        if is_bounded or (None in users and not self._is_float_at_edges) or not OUTPUT_BALANCE:
+        if is_bounded or (None in users and not self._is_float_at_edges):
             return None
-        divisors = _balance(self._seen[op].magnitudes, OUTPUT_BALANCE)
+        divisors = _balance(self._seen[op].magnitudes, _OUTPUT_BALANCE)
         return divisors if divisors.max() > 1.5 and len(divisors) == op.shape[-1] else None
 
     def real(self, op: Value, integers: Value) -> Value:
@@ -252,7 +251,7 @@ class IntegerGraph:
         if products.max() / grid.scales[0] >= high:
             grid = grid._replace(scales=(float(np.float32(1.01 * products.max() / high)),))
         codes = rounding.channel_codes(matrix, scales)
-        if CORRECTS_BIAS and (spread := layer.by_input(means.astype(np.float32))) is not None:
+        if (spread := layer.by_input(means.astype(np.float32))) is not None:
             bias = bias + rounding.mean_error(matrix, codes, scales, spread)
         zeros = (0,) * len(scales)
         inputs += [None] * (layer.bias + 1 - len(inputs))

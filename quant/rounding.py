@@ -12,14 +12,13 @@ from tflconv.quant.layers import row_blocks
 
 #: The elements of a row that share a 4-bit scale are a multiple of this, as XNNPACK requires.
 BLOCK_SIZE = 32
-CONV_BLOCK = 288
 #: XNNPACK refuses a scale of zero.
 _LEAST_SCALE, _LEAST_HALF = 1e-30, 2.0**-24
 #: The scales that are tried for a block, as shares of the one that clips nothing.
 _SHARES = (1.06, 1.0, 0.95, 0.9, 0.85, 0.78, 0.7, 0.6)
 _CACHED_ELEMENTS = 1 << 16
 #: Added to the diagonal of the inputs' Gram matrix, as a share of its mean: samples are few.
-DAMPING = 0.1
+_DAMPING = 0.1
 
 
 def row_magnitudes(matrix: Value) -> Array:
@@ -79,7 +78,7 @@ def compensated_blocks(matrix: Array, gram: Array, size: int) -> tuple[Array, Ar
     blocks = np.argsort(-power.sum(1), kind="stable")
     order = (blocks[:, None] * size + np.argsort(-power[blocks], kind="stable")).ravel()
     damped = gram[np.ix_(order, order)].astype(np.float64)
-    damped[np.diag_indices(len(order))] += DAMPING * np.median(power) + 1e-6 * power.max() + 1e-20
+    damped[np.diag_indices(len(order))] += _DAMPING * np.median(power) + 1e-6 * power.max() + 1e-20
     # An upper factor says directly how much of each earlier error a column takes on.
     factor = np.linalg.cholesky(damped[::-1, ::-1])[::-1, ::-1]
     pivots = factor.diagonal().astype(np.float32)

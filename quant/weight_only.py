@@ -26,6 +26,7 @@ from tflconv.quant.schemes import (
 from tflconv.quant.statistics import TensorStatistics
 
 _LARGEST_HALF = 65504
+_CONV_BLOCK = 288
 _BITS = {
     INT4: 4,
     INT8: 8,
@@ -55,7 +56,7 @@ def nearest_scheme(layer: Layer, scheme: str) -> str:
 def _block_size(layer: Layer) -> int:
     """The rows of a convolution are more even than a transformer's, and need fewer scales."""
     [columns], step = static(layer.matrix.shape[1:]), rounding.BLOCK_SIZE
-    most = rounding.CONV_BLOCK if layer.op.code == "CONV_2D" else step
+    most = _CONV_BLOCK if layer.op.code == "CONV_2D" else step
     return max(size for size in range(step, most + 1, step) if columns % size == 0)
 
 

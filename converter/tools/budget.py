@@ -6,6 +6,7 @@ they add, and real files decide how many are taken, by bisection.
 """
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from tflconv.legalize.builtin import Builtin
 from tflconv.quant.layers import layer_of
 from tflconv.quant.quantizer import Plan, Settings, tied_layers
 from tflconv.quant.recipe import Recipe, Rule
-from tflconv.quant.schemes import FLOAT16, FLOAT32, LADDER, at_least
+from tflconv.quant.schemes import FLOAT16, FLOAT32, INT8_WEIGHTS, LADDER, SCHEMES, at_least
 from tflconv.quant.weight_only import stored_bytes
 from tflconv.tools.calibration import Workload
 from tflconv.tools.noise import NoiseMeter, output_parts
@@ -30,6 +31,10 @@ from tflconv.tools.trial import Trial
 _CAUTION = 1.0
 #: What a step costs beyond its bytes, as a share of an average layer: so the fewest are taken.
 _TOLL = 0.02
+#: Weights that are widened for a float kernel run slower, and count as this much larger.
+_FLOAT_KERNEL = 1.15
+#: The search goes on, for some rounds, while it has this many decibels to spare.
+_ROUNDS, _SPARE_DB = 3, 0.5
 
 
 class Outcome(NamedTuple):
@@ -40,7 +45,7 @@ class Outcome(NamedTuple):
 
 class _Choice(NamedTuple):
     scheme: str
-    size: float
+    cost: float
     shares: Shares
 
 
@@ -93,20 +98,29 @@ class Budget:
 
     def _mixed(self, plans: list[Plan], ratio: float) -> tuple[Plan, float]:
         units, best = _units(plans[0]), (plans[-1], ratio)
+        most = _size(units, plans[-1])
         floors = LADDER if plans[-1].recipe.default in (FLOAT16, FLOAT32) else LADDER[:-1]
         levels = [self._plan(_with_floor(plans[0].recipe, floor)) for floor in floors]
         steps = _steps(self._choices(units, levels), 10 ** (-self._least / 10))
-        failing, passing = 0, len(steps) + 1
-        while passing - failing > 1:
-            count = (failing + passing) // 2
-            plan = self._plan(_raising(plans[0].recipe, dict(steps[:count])))
-            # What is larger than a uniform plan that passes is of no use, and counts as passing.
-            if _size(units, plan) > _size(units, plans[-1]):
-                passing = count
-            elif (ratio := self._measure(plan)[0]) >= self._least:
-                passing, best = count, (plan, ratio)
-            else:
-                failing = count
+        kept: list[tuple[Unit, str]] = []
+
+        def passes(count: int) -> bool:
+            nonlocal best
+            plan = self._plan(_raising(plans[0].recipe, dict(steps[:count] + kept)))
+            if (ratio := self._measure(plan)[0]) < self._least:
+                return False
+            if _cost(units, plan) < _cost(units, best[0]) and _size(units, plan) <= most:
+                best = plan, ratio
+            return True
+
+        # The step that tips the scale may be so large that some before it are needless.
+        for _ in range(_ROUNDS):
+            count = bisect_left(range(len(steps)), True, key=passes)
+            if count == 0 or (count == len(steps) and not kept and not passes(count)):
+                break
+            steps, kept = steps[: count - 1], [steps[count - 1], *kept]
+            if best[1] < self._least + _SPARE_DB and best[0] is not plans[-1]:
+                break
         return best
 
     def _choices(self, units: list[Unit], levels: list[Plan]) -> dict[Unit, list[_Choice]]:
@@ -119,7 +133,7 @@ class Budget:
             shares = dict(zip(noisy, measured, strict=True))
             for unit in new:
                 scheme = _scheme(plan, unit[0])
-                choices[unit].append(_Choice(scheme, _size([unit], plan), shares.get(unit, {})))
+                choices[unit].append(_Choice(scheme, _cost([unit], plan), shares.get(unit, {})))
         return choices
 
     def _failure(self, reason: str) -> Exception:
@@ -147,7 +161,7 @@ def _steps(choices: Mapping[Unit, list[_Choice]], allowed: float) -> list[tuple[
     for label, share in (item for each in choices.values() for item in each[0].shares.items()):
         totals[label] += min(share, 1)
     worst = max(allowed, *totals.values(), 0)
-    toll = _TOLL * sum(each[0].size for each in choices.values()) / len(choices) + 1
+    toll = _TOLL * sum(each[0].cost for each in choices.values()) / len(choices) + 1
 
     def noise(choice: _Choice) -> float:
         """The outputs that are furthest over the budget count the most."""
@@ -157,7 +171,7 @@ def _steps(choices: Mapping[Unit, list[_Choice]], allowed: float) -> list[tuple[
         ceiling = math.inf
         while each[1:]:
             here, *above = each
-            worths = [(noise(here) - noise(c)) / (max(c.size - here.size, 0) + toll) for c in above]
+            worths = [(noise(here) - noise(c)) / (max(c.cost - here.cost, 0) + toll) for c in above]
             each, ceiling = above[int(np.argmax(worths)) :], min(max(worths), ceiling)
             yield ceiling, unit, each[0].scheme
 
@@ -172,6 +186,11 @@ def _scheme(plan: Plan, op: Value) -> str:
 def _size(units: Sequence[Unit], plan: Plan) -> float:
     layers = filter(None, (layer_of(unit[0]) for unit in units))
     return sum(stored_bytes(layer, _scheme(plan, layer.op)) for layer in layers)
+
+
+def _cost(units: Sequence[Unit], plan: Plan) -> float:
+    slow = [u for u in units if _scheme(plan, u[0]) in SCHEMES[SCHEMES.index(INT8_WEIGHTS) :]]
+    return _size(units, plan) + (_FLOAT_KERNEL - 1) * _size(slow, plan)
 
 
 def _with_floor(recipe: Recipe, floor: str) -> Recipe:

@@ -1,0 +1,199 @@
+"""Calibration, recipes, budgets and the debugger, as users meet them."""
+
+import json
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import onnx
+import pytest
+
+import tflconv
+from tests.quantized_support import network, quantized, samples_for, snr, weight_types
+from tests.support import ROOT, File, normal, onnx_model, run_onnx
+
+SAMPLES = samples_for(network())
+
+
+def chain():
+    """Three dense layers, of which the middle one rounds badly."""
+    middle = normal(64, 64, seed=1) / 8
+    middle[0] *= 300
+    first = normal(64, 64) / 8
+    first[:, 0] = 0
+    model = onnx_model(
+        """(float[8,64] x) => (y) {
+            a = MatMul(x, w1) r = Relu(a) b = MatMul(r, w2) s = Tanh(b) y = MatMul(s, w3) }""",
+        w1=first,
+        w2=middle,
+        w3=normal(64, 64, seed=2) / 8,
+    )
+    for node, name in zip(
+        model.graph.node, ("first", "relu", "middle", "tanh", "last"), strict=True
+    ):
+        node.name = f"/net/{name}"
+    return model
+
+
+def with_recipe(tmp_path, text, **options):
+    (tmp_path / "recipe.toml").write_text(text)
+    return tflconv.convert(chain(), recipe=tmp_path / "recipe.toml", **options)
+
+
+@pytest.mark.parametrize(
+    ("rules", "types"),
+    [
+        ('nodes = "*/middle"', "8 32 8"),
+        ('nodes = "/net/relu"', "32 8 8"),
+        ('ops = "matmul"', "32 32 32"),
+        ('ops = "FULLY_CONNECTED"\nnodes = ["*first", "*last"]', "32 8 32"),
+        ('from = "r"', "8 32 32"),
+        ('from = "r"\nto = "s"', "8 32 8"),
+        ('nodes = "*"\nscheme = "int4"\n[[rule]]\nto = "r"', "32 4 4"),
+    ],
+)
+def test_a_recipe_picks_ops_and_later_rules_win(tmp_path, rules, types):
+    text = f'format = 1\ndefault = "int8-dynamic"\n[[rule]]\n{rules}\nscheme = "float32"'
+    found = weight_types(File(bytes(with_recipe(tmp_path, text))), "FULLY_CONNECTED")
+    assert [name.lstrip("FLOATINT") for name in found] == types.split()
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ('nodes = "/net/midle"\nscheme = "int4"', "did you mean '/net/middle'"),
+        ('ops = "Conv"\nscheme = "int4"', "no op is of the type 'Conv'"),
+        ('ops = "Tanh"\nnodes = "*last"\nscheme = "int4"', "rule 1 of the recipe matches no op"),
+        ('from = "nowhere"\nscheme = "int4"', "no tensor named 'nowhere'"),
+        ('node = "*"\nscheme = "int4"', "did you mean 'nodes'"),
+        ('nodes = "*"\nscheme = "int3"', "cannot be 'int3'"),
+        ('scheme = "int4"', "names no ops"),
+    ],
+)
+def test_a_wrong_rule_is_an_error(tmp_path, rule, message):
+    with pytest.raises(tflconv.ConversionError, match=message):
+        with_recipe(tmp_path, f"[[rule]]\n{rule}")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"quantize": "int8"}, "need calibration"),
+        ({"quantize": "int9"}, "cannot be 'int9'"),
+        ({"min_snr": 20}, "needs samples"),
+        ({"min_snr": 20, "calibration": SAMPLES[:1]}, "only one"),
+        ({"calibration": SAMPLES}, "no scheme"),
+        ({"quantize": "int4", "io_type": "int8"}, "needs integer kernels"),
+        ({"quantize": "int8", "calibration": []}, "no samples"),
+        ({"quantize": "int8", "statistics": ROOT / "README.md"}, "holds no statistics"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(options, message):
+    with pytest.raises(tflconv.ConversionError, match=message):
+        tflconv.convert(network(), **options)
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int4"])
+def test_saved_statistics_give_the_same_file(tmp_path, scheme):
+    saved = tmp_path / "statistics.npz"
+    first = tflconv.convert(network(), quantize=scheme, calibration=SAMPLES, save_statistics=saved)
+    assert bytes(tflconv.convert(network(), quantize=scheme, statistics=saved)) == bytes(first)
+    with pytest.raises(tflconv.ConversionError, match="calibrate again"):
+        tflconv.convert(chain(), quantize=scheme, statistics=saved)
+
+
+def test_statistics_of_the_first_format_still_open():
+    stored = ROOT / "tests" / "formats" / "statistics-1.npz"
+    converted = tflconv.convert(ROOT / "models" / "digits.onnx", quantize="int8", statistics=stored)
+    assert converted.check(ROOT / "models" / "digits-samples.npz")
+
+
+def test_memory_does_not_grow_with_the_samples():
+    model = onnx_model("(float[256,256] x) => (y) { y = MatMul(x, w) }", w=normal(256, 256))
+
+    def peak(count):
+        tracemalloc.start()
+        samples = (normal(256, 256, seed=seed) for seed in range(count))
+        tflconv.convert(model, quantize="int8", calibration=samples)
+        return tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+
+    peak(1)
+    assert peak(40)[0] < peak(4)[0] + 2 * 256 * 256 * 4
+
+
+def test_the_debugger_finds_the_guilty_layer():
+    converted = tflconv.convert(chain(), quantize="int8-dynamic", calibration=samples_for(chain()))
+    worst, *others = converted.layer_errors()
+    assert (worst["node"], worst["alone_db"] < 15) == ("/net/middle", True)
+    last = next(row for row in others if row["node"] == "/net/last")
+    assert last["alone_db"] > 35 > 15 > last["accumulated_db"]
+
+
+@pytest.mark.parametrize("scheme", ["int8-dynamic", "int8"])
+def test_a_budget_raises_only_the_guilty_layer(tmp_path, scheme):
+    samples = samples_for(chain())
+    converted = tflconv.convert(chain(), quantize=scheme, min_snr=25, calibration=samples)
+    summary = converted.summary["quantization"]
+    assert [op["node"] for op in summary["budget"]["raised"]] == ["/net/middle"]
+    unseen = samples_for(chain(), 1)[0]
+    assert snr(converted(**unseen)["y"], run_onnx(chain(), unseen)[0]) > 24
+    again = with_recipe(tmp_path, summary["recipe"], calibration=samples)
+    assert again.summary["quantization"]["schemes"] == summary["schemes"]
+
+
+def test_a_budget_mixes_schemes_for_the_smallest_file():
+    graph = "(float[8,64] x) => (y) { a = MatMul(x, loud) b = MatMul(x, quiet) y = Add(a, b) }"
+    model = onnx_model(graph, loud=normal(64, 64), quiet=normal(64, 64, seed=1) / 30)
+    assert weight_types(quantized(model, 29, min_snr=30), "FULLY_CONNECTED") == ["INT8", "INT4"]
+
+
+def test_a_budget_out_of_reach_fails(tmp_path):
+    with pytest.raises(tflconv.ConversionError, match="150 dB cannot be met"):
+        tflconv.convert(network(), tmp_path / "out.tflite", min_snr=150, calibration=SAMPLES)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int4"])
+def test_signatures_have_their_own_samples_and_share_weights(scheme):
+    model = onnx_model("(float[S,256] x) => (y) { y = MatMul(x, w) }", w=normal(256, 256))
+    samples = {"long": samples_for(model, S=4), "short": [{"x": 5 * normal(1, 256)}]}
+    sizes = {"long": {"S": 4}, "short": {"S": 1}}
+    converted = tflconv.convert(model, quantize=scheme, signatures=sizes, calibration=samples)
+    assert converted.check()
+    assert converted.summary["bytes"] < 256 * 256 * (1.2 if scheme == "int8" else 0.65)
+
+
+def test_a_stateful_model_takes_its_samples_in_order():
+    graph = """(float[1,64] x, float[1,64] h) => (y, next) {
+        next = Add(h, x) y = MatMul(next, w) }"""
+    model, samples = onnx_model(graph, w=normal(64, 64)), [np.ones((1, 64))] * 20
+    converted = tflconv.convert(model, quantize="int8", state={"h": "next"}, calibration=samples)
+    *_, last = (converted(x)["y"] for x in samples)
+    assert snr(last, 20 * normal(64, 64).sum(0)) > 20
+    assert converted.check()
+
+
+@pytest.mark.parametrize("scheme", ["float16", "int8-dynamic", "int4", "int8", "int16x8"])
+def test_a_float_tflite_file_is_quantized_and_keeps_the_rest(scheme):
+    source = bytes(tflconv.convert({"a": network(), "b": chain()}, description="kept"))
+    samples = {"a": SAMPLES, "b": samples_for(chain())}
+    converted = tflconv.convert(source, quantize=scheme, calibration=samples)
+    old, new = File(source).tables, File(bytes(converted)).tables
+    assert list(converted.summary["signatures"]) == ["a", "b"]
+    assert [m["name"] for m in new["metadata"]] == [m["name"] for m in old["metadata"]]
+    assert converted.summary["bytes"] < 0.62 * len(source)
+    [want] = run_onnx(network(), SAMPLES[0])
+    assert snr(converted(**SAMPLES[0])["y"], want) > 13
+
+
+def test_the_command_writes_the_recipe_and_shows_the_layers(tmp_path):
+    onnx.save(chain(), tmp_path / "chain.onnx")
+    np.save(tmp_path / "samples.npy", [each["x"] for each in samples_for(chain())])
+    words = "convert chain.onnx --min-snr 25 --calibration samples.npy --layer-errors --check"
+    command = [sys.executable, "-m", "tflconv", *words.split()]
+    text = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert "raised    /net/middle" in text and "worst first" in text
+    result = json.loads(subprocess.check_output([*command, "--json"], cwd=tmp_path))
+    assert (tmp_path / "chain.recipe.toml").read_text() == result["quantization"]["recipe"]
+    assert result["check"]["runs"][0]["outputs"][0]["snr_db"] >= 25

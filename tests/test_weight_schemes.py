@@ -1,0 +1,116 @@
+"""Schemes that shrink the weights and leave the activations float."""
+
+import numpy as np
+import pytest
+
+import tflconv
+from tests.quantized_support import measured, network, quantized, samples_for, weight_types
+from tests.support import File, normal, onnx_model
+from tflconv.quant import rounding
+
+
+@pytest.mark.parametrize(
+    ("scheme", "least_db", "share"),
+    [
+        ("float16", 60, 0.56),
+        ("bfloat16", 42, 0.56),
+        ("int8-weights", 36, 0.38),
+        ("int8-dynamic", 30, 0.38),
+        ("int4", 13, 0.27),
+    ],
+)
+def test_a_scheme_shrinks_the_file_and_holds_at_other_sizes(scheme, least_db, share):
+    model = network("N,32,H,W")
+    feeds = [{"x": normal(1, 32, 5, 9)}, {"x": normal(3, 32, 8, 8)}]
+    file = quantized(model, least_db, feeds, feeds, quantize=scheme, calibration=None)
+    assert len(file.data) < share * len(bytes(tflconv.convert(model)))
+
+
+@pytest.mark.parametrize("shape", ["1,32,9,8", "N,32,H,W"])
+@pytest.mark.parametrize(
+    ("window", "attributes"),
+    [
+        ((3, 3), "pads=[1,1,1,1]"),
+        ((3, 3), "strides=[2,2], pads=[1,1,1,1]"),
+        ((3, 2), "strides=[2,3], pads=[0,0,1,0]"),
+        ((1, 1), "strides=[2,2]"),
+        ((2, 3), "dilations=[2,3], pads=[1,3,1,3]"),
+        ((5, 1), "pads=[2,0,2,0]"),
+    ],
+)
+def test_a_convolution_becomes_a_4_bit_dense_layer(shape, window, attributes):
+    # Weights on the grid leave only the rounding of the data.
+    weights = np.random.default_rng(0).integers(-8, 8, (40, 32, *window)).astype(np.float32)
+    model = onnx_model(f"(float[{shape}] x) => (y) {{ y = Conv<{attributes}>(x, w) }}", w=weights)
+    feeds = [{"x": normal(1, 32, 9, 8)}, {"x": normal(2, 32, 12, 7)}][: 1 + ("N" in shape)]
+    file = quantized(model, 30, feeds, feeds, quantize="int4", calibration=None)
+    assert weight_types(file, "FULLY_CONNECTED") == ["INT4"]
+
+
+@pytest.mark.parametrize("scheme", ["float16", "bfloat16", "int8-dynamic", "int4", "int8"])
+def test_tied_weights_are_stored_once(scheme):
+    model = onnx_model(
+        "(int64[N,S] ids) => (y) { e = Gather(w, ids) t = Transpose(w) y = MatMul(e, t) }",
+        w=normal(2048, 128),
+    )
+    file = quantized(model, 30, samples_for(model, N=2, S=3), quantize=scheme)
+    assert len(file.data) < 2048 * 128 * (2 if "float" in scheme else 1) * 1.3
+
+
+@pytest.mark.parametrize(("scheme", "stored"), [("int8-dynamic", "INT8"), ("int4", "INT4")])
+def test_embeddings_are_quantized_by_row(scheme, stored):
+    table = normal(100, 64) * np.float32(10.0) ** np.arange(-3, 2).repeat(20)[:, None].astype("f")
+    model = onnx_model("(int64[N,S] ids) => (y) { y = Gather(w, ids) }", w=table)
+    feeds = [{"ids": np.int64([[0, 5, -99]])}, {"ids": np.int64([[99], [-1]])}]
+    file = quantized(model, 18, feeds, feeds, quantize=scheme, calibration=None)
+    assert weight_types(file, "EMBEDDING_LOOKUP") == [stored]
+
+
+@pytest.mark.parametrize("scheme", ["float16", "int8-dynamic", "int4"])
+def test_zero_rows_load_and_huge_weights_stay_float(scheme):
+    quiet, huge = normal(64, 64), normal(64, 64, seed=1)
+    quiet[:, :8], huge[0, 0] = 0, 1e6
+    graph = "(float[2,64] x) => (y, z) { y = MatMul(x, quiet) z = MatMul(x, huge) }"
+    file = quantized(onnx_model(graph, quiet=quiet, huge=huge), 17, quantize=scheme)
+    assert weight_types(file, "FULLY_CONNECTED")[-1] == "FLOAT32"
+
+
+def dense():
+    return onnx_model("(float[16,64] x) => (y) { y = MatMul(x, w) }", w=normal(64, 64))
+
+
+def test_samples_let_4_bit_errors_cancel():
+    mixing = normal(6, 64)
+    samples = [
+        {"x": normal(16, 6, seed=i) @ mixing + normal(16, 64, seed=i) / 20} for i in range(9)
+    ]
+    plain = measured(dense(), samples, quantize="int4", calibration=None)
+    assert measured(dense(), samples, quantize="int4") > plain + 6
+
+
+def test_the_search_for_4_bit_scales_pays(monkeypatch):
+    samples = samples_for(dense())
+    searched = measured(dense(), samples, quantize="int4", calibration=None)
+    monkeypatch.setattr(rounding, "_SHARES", ())
+    assert searched > measured(dense(), samples, quantize="int4", calibration=None) + 0.3
+
+
+def test_small_dense_layers_keep_8_bits_under_int4():
+    graph = "(float[2,512] x) => (y, z) { y = MatMul(x, large) z = MatMul(x, small) }"
+    model = onnx_model(graph, large=normal(512, 512), small=normal(512, 16))
+    file = File(bytes(tflconv.convert(model, quantize="int4")))
+    assert weight_types(file, "FULLY_CONNECTED") == ["INT4", "INT8"]
+
+
+def test_layers_in_loops_are_quantized():
+    graph = "(float[S,1,64] x) => (y) { y = GRU<hidden_size=64>(x, w, r) }"
+    model = onnx_model(graph, w=normal(1, 192, 64) / 8, r=normal(1, 192, 64, seed=1) / 8)
+    for scheme in ("int8-dynamic", "int8"):
+        file = quantized(model, 25, samples_for(model, S=5), quantize=scheme)
+        assert len(file.data) < 0.45 * len(bytes(tflconv.convert(model)))
+
+
+def test_a_model_without_weights_says_so():
+    model = onnx_model("(float[4] x) => (y) { y = Relu(x) }")
+    [warning] = tflconv.convert(model, quantize="int4").summary["warnings"]
+    assert "nothing was quantized" in warning
