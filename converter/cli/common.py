@@ -1,5 +1,6 @@
 """What all commands share: flags, exit statuses, and how errors are shown."""
 
+import errno
 import json
 import sys
 from collections.abc import Iterator
@@ -64,6 +65,10 @@ def reporting(subject: Path | str, as_json: bool) -> Iterator[None]:
         if isinstance(error, tflconv.RunError):
             cause, _, remedy = str(error).partition(": ")
             fail(Status.USAGE, [Problem("", "", cause, remedy)])
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            fail(
+                Status.REFUSED, [Problem("", "", "the disk is full", "make room, and run it again")]
+            )
         from traceback import format_exc
 
         print("\n".join(map(printable, format_exc().splitlines())), file=sys.stderr)
