@@ -83,6 +83,7 @@ def _toward(aim: "Aim", observe: Observer | None) -> list[tuple[str, Pass]]:
     from tflconv.legalize.float16 import SURVIVE_FLOAT16
     from tflconv.legalize.plan import retarget
     from tflconv.legalize.repairs import repair
+    from tflconv.legalize.short_outputs import shorten_outputs
 
     passes = dict(TO_KERNELS)
     if aim.target.rows is not None:  # XNNPACK will not run it
@@ -91,6 +92,7 @@ def _toward(aim: "Aim", observe: Observer | None) -> list[tuple[str, Pass]]:
         passes["legalize"] = _applying(LEGAL)
     show = observe and partial(observe, "alternatives")
     added: dict[str, list[tuple[str, Pass]]] = {
+        "ranges": [("outputs", partial(shorten_outputs, device=aim.target.fallback or aim.target))],
         "legalize": [("retarget", partial(retarget, aim=aim, show=show))],
         "absorb-quantization": [("repair", _each(partial(repair, aim=aim)))],
     }

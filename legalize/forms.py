@@ -52,6 +52,7 @@ from tflconv.ir.ops.reduction import (
     ArgMin,
     CumSum,
     Mean,
+    Prod,
     Reduce,
     ReduceMax,
     ReduceMin,
@@ -406,6 +407,17 @@ def sum_or_mean(op: Sum | Mean) -> Value | None:
 
 
 @FORMS.rule
+def product_by_halving(op: Prod) -> Value | None:
+    if len(op.axes) != 1 or not _is_fixed(op) or 0 in op.x.shape:
+        return None
+    x, [axis] = op.x, op.axes
+    while (size := static(x.shape)[axis]) > 1:
+        first, second, odd = split(x, (size // 2, size // 2, size % 2), axis)
+        x = concat([first * second, odd], axis)
+    return x
+
+
+@FORMS.rule
 def running_total_by_doubling(op: CumSum) -> Value | None:
     size, x, shift = op.shape[op.axis], op.x, 1
     if not (_is_fixed(op) and isinstance(size, int)):
@@ -505,6 +517,25 @@ def power_with_its_sign(op: ops.Pow) -> Value | None:
     size = ops.Pow(ops.Abs(op.a), op.b)
     is_odd = ops.Equal(op.b - ops.Floor(op.b * 0.5) * 2, const(1, op.dtype))
     return size * (1 - cast(op.a < 0, op.dtype) * cast(is_odd, op.dtype) * 2)
+
+
+@FORMS.rule
+def power_by_logarithm(op: ops.Pow) -> Value | None:
+    """The logarithm of 0 is kept finite, so that 0 ** 0 is 1."""
+    base = constant(op.a)
+    if op.dtype is not f32 or not (
+        isinstance(op.a, ops.Abs) or (base is not None and (base >= 0).all())
+    ):
+        return None
+    return ops.Exp(maximum(ops.Log(op.a), -3e38) * op.b)
+
+
+@FORMS.rule
+def choice_as_arithmetic(op: ops.Select) -> Value | None:
+    if op.dtype is not i32:
+        return None
+    chosen = cast(op.condition, i32)
+    return op.a * chosen + op.b * (1 - chosen)
 
 
 @FORMS.rule
