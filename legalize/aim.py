@@ -52,4 +52,7 @@ class Aim(NamedTuple):
                     flags[f"--shape {name}={','.join(sizes)}"] = None
         if flags:
             cause = f"{self.target.name} needs fixed sizes, and the inputs have open ones"
-            raise refusal(cause, f"add {' '.join(flags)}")
+            hint = (
+                "convert the model that this file was made from with" if module.original else "add"
+            )
+            raise refusal(cause, f"{hint} {' '.join(flags)}")
