@@ -65,7 +65,11 @@ def node_errors(subject: Subject, pairing: Pairing, seen: Observation) -> dict[s
     for step in search.steps:
         y = search.values.get(step.outputs[0])
         is_float = y is not None and y.dtype.kind == "f"
-        if y is not None and is_float and (error := search.haystack.nearest(y, 0.3)) < math.inf:
+        if (
+            y is not None
+            and is_float
+            and (error := search.haystack.nearest(y, 0.3, reach=16)) < math.inf
+        ):
             ratios[step.name] = round(decibels(1, error**2), 1)
     return ratios
 

@@ -1,9 +1,11 @@
 """Find a source's inner values among a file's tensors, whatever their names and layouts."""
 
 import math
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import permutations
+from operator import itemgetter
 
 import numpy as np
 
@@ -44,9 +46,16 @@ class Haystack:
         self._by_size: dict[int, list[tuple[float, Array]]] = defaultdict(list)
         for tensor in map(essence, tensors):
             self._by_size[tensor.size].append((_norm(tensor), tensor.reshape(-1)))
+        for each in self._by_size.values():
+            each.sort(key=itemgetter(0))
 
-    def nearest(self, value: Array, limit: float, scales: Iterable[float] = (1.0,)) -> float:
-        """The distance of a tensor that holds `value` times one of `scales`, or else infinity."""
+    def nearest(
+        self, value: Array, limit: float, scales: Iterable[float] = (1.0,), reach: int = 1 << 30
+    ) -> float:
+        """The distance of a tensor that holds `value` times one of `scales`, or else infinity.
+
+        It looks at `reach` tensors on each side of the norm that it wants.
+        """
         value = essence(value)
         if not value.size:
             return 0
@@ -54,7 +63,9 @@ class Haystack:
         for scale in scales:
             # No order of the axes changes a norm, so most tensors need no closer look.
             wanted = norm * abs(scale)
-            each = self._by_size.get(value.size, ())
+            each = self._by_size.get(value.size, [])
+            at = bisect(each, wanted, key=itemgetter(0))
+            each = each[max(at - reach, 0) : at + reach]
             tensors = [tensor for size, tensor in each if abs(size - wanted) <= limit * wanted]
             scaled = value if scale == 1 or not tensors else value * np.float64(scale)
             for tensor, axes in _likely(tensors, scaled, 3 * limit) if tensors else ():
