@@ -27,10 +27,10 @@ model = [
     { name = "crashes", source = "m.onnx", plugin = "crash.py" },
     { source = "missing.onnx" },
     { name = "custom", source = "c.onnx", allow-custom-ops = true, budget.no-custom-ops = true },
-    { name = "coarse", source = "m.onnx", quantize = "int8-dynamic", check = true, budget = {LIMITS} },
-    { name = "good", source = "m.onnx", output = 'out\\m.tflite', check = true, budget.min-snr = 90 },
+    { name = "coarse", source = "m.onnx", quantize = "int8-dynamic", check = true, budget = {X} },
+    { name = "good", source = "m.onnx", output = 'o\\m.tflite', check = true, budget.min-snr = 90 },
 ]
-""".replace("LIMITS", "max-error = 1e-4, min-snr = 80, max-size = 100")
+""".replace("X", "max-error = 1e-4, min-snr = 80, max-size = 100")
 
 
 def ci(*words):
@@ -54,7 +54,7 @@ def test_each_model_gets_its_own_verdict(tmp_path):
     assert verdicts["custom"] == ("failed", "it has custom ops: 'acme.Odd'")
     assert (verdicts["coarse"][0], len(models["coarse"]["problems"])) == ("failed", 3)
     assert verdicts["good"] == ("passed", "")
-    assert (tmp_path / "out" / "m.tflite").stat().st_size == models["good"]["result"]["bytes"]
+    assert (tmp_path / "o" / "m.tflite").stat().st_size == models["good"]["result"]["bytes"]
     suite = ElementTree.parse(tmp_path / "j.xml").getroot()[0]
     assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["6", "2", "3"]
     assert "1 passed, 2 failed, 3 not converted" in (tmp_path / "s.md").read_text()
@@ -91,7 +91,7 @@ def test_tables_and_lists_become_the_words_of_the_command(tmp_path):
         ('model = { source = "m", budget.max-error = 1, check = false }', "needs the check"),
         ('model = [{ source = "m", output = "n" }, { source = "./n" }]', "would write 'n'"),
         ("format = 2", "upgrade tflconv"),
-        ("", "lists no model"),
+        ("format = 1", "lists no model"),
     ],
 )
 def test_a_mistake_in_the_project_says_what_to_do(tmp_path, text, message):

@@ -49,9 +49,7 @@ def check_table(elements: int) -> None:
 def written_out(count: int) -> range:
     """The parts of an op that has no kernel, such as a window's positions; each becomes ops."""
     if count > MAX_PARTS:
-        cause = (
-            f"it would be written out in {count:,} parts, and the limit is {MAX_PARTS:,}"
-        )
+        cause = f"it would be written out in {count:,} parts, and the limit is {MAX_PARTS:,}"
         raise Unsupported(cause, "use a smaller window or size")
     return range(count)
 

@@ -10,6 +10,8 @@ from typing import Any
 from tflconv.files import map_file
 from tflconv.ir.diagnostics import OptionError
 from tflconv.ir.function import State
+from tflconv.ir.types import i32, i64
+from tflconv.passes.input_types import Retyped
 from tflconv.sources import Source
 from tflconv.tflite.tables import read_tables
 from tflconv.tools.compare import CheckReport, Divergence, Run, compare, compare_noise, slack_of
@@ -33,7 +35,7 @@ def require_runtimes(sources: Iterable[Source]) -> None:
 def check_file(path: Path, origin: Origin, summary: Summary, inputs: Inputs) -> CheckReport:
     """`inputs` are laid out as the file takes them. Each signature that they fit runs on them."""
     require_runtimes(entry.source for entry in origin.entries.values())
-    pairings, given = [_pairing(origin, key) for key in origin.entries], {}
+    pairings, given = [_pairing(origin, summary, key) for key in origin.entries], {}
     if inputs is not None:
         arrays = inputs if isinstance(inputs, Mapping) else load_feeds(Path(inputs))
         given = _bound({key: summary["signatures"][key] for key in origin.entries}, arrays)
@@ -54,7 +56,7 @@ def node_errors(path: Path, origin: Origin, summary: Summary) -> dict[str, float
     """By source node of the first signature, the dB that its result keeps on seeded inputs."""
     from tflconv.tools import divergence
 
-    pairing = _pairing(origin, next(iter(origin.entries)))
+    pairing = _pairing(origin, summary, next(iter(origin.entries)))
     if pairing.entry.source.is_tflite:
         return {}
     with SideBySide(_subject(path, origin, summary)) as both:
@@ -69,8 +71,7 @@ def _subject(path: Path, origin: Origin, summary: Summary) -> Subject:
         batch, *spatial, channels = state.initial.shape
         return state._replace(initial=state.initial._replace(shape=(batch, channels, *spatial)))
 
-    target = summary.get("target")
-    name = target.get("name") if isinstance(target, dict) else target
+    name = summary.get("target", {}).get("name")
     return Subject(
         path,
         name,
@@ -79,11 +80,15 @@ def _subject(path: Path, origin: Origin, summary: Summary) -> Subject:
     )
 
 
-def _pairing(origin: Origin, key: str) -> Pairing:
+def _pairing(origin: Origin, summary: Summary, key: str) -> Pairing:
     stored, turned = origin.lowered.signatures[key], origin.channels_last
     retyped = origin.retyped.get(key, {})
     inputs = {k: Port(k, x.type, k in turned, retyped.get(k)) for k, x in stored.inputs.items()}
     outputs = {k: Port(k, x.type, k in turned) for k, x in stored.outputs.items() if k}
+    # Only a target may lack int64. In any other file, a narrower output is a fault.
+    for name, y in origin.module.signatures[key].outputs.items() if "target" in summary else ():
+        if name in outputs and (y.dtype, outputs[name].stored.dtype) == (i64, i32):
+            outputs[name] = outputs[name]._replace(retyped=Retyped(i64, i32))
     pairing = Pairing(key, origin.entries[key], origin.module.signatures[key], inputs, outputs)
     if not (quantized := origin.quantized):
         return pairing

@@ -64,12 +64,9 @@ def node_errors(subject: Subject, pairing: Pairing, seen: Observation) -> dict[s
     ratios = {}
     for step in search.steps:
         y = search.values.get(step.outputs[0])
-        is_float = y is not None and y.dtype.kind == "f"
-        if (
-            y is not None
-            and is_float
-            and (error := search.haystack.nearest(y, 0.3, reach=16)) < math.inf
-        ):
+        if y is None or y.dtype.kind != "f":
+            continue
+        if (error := search.haystack.nearest(y, 0.3, reach=16)) < math.inf:
             ratios[step.name] = round(decibels(1, error**2), 1)
     return ratios
 
@@ -120,8 +117,11 @@ class _Search:
         labels = {step.label for step in self.steps}
         names = (table["name"] for table in tables.values())
         stems = (name if name in labels else re.sub(r"(:\d+)+$", "", name) for name in names)
-        for name, row in groupby(zip(stems, real, strict=True), key=lambda pair: pair[0]):
-            self._named.setdefault(name, []).append([array for _, array in row])
+        row: list[Array] = []
+        for name, pairs in groupby(zip(stems, real, strict=True), key=lambda pair: pair[0]):
+            # A node's first op may have been fused into the one before.
+            row = [*row[-1:], *(array for _, array in pairs)]
+            self._named.setdefault(name, []).append(row)
 
     def divergence(self, wrong: Sequence[str], is_rounded: bool) -> Divergence:
         limit, least_db = self._limit(wrong, is_rounded), self._pairing.least_db

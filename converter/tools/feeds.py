@@ -111,7 +111,7 @@ def _draw(
     tame: int | None,
     random: np.random.Generator,
 ) -> Array:
-    """Tame floats suit logarithms and division. Tame integers, all `tame`, suit counts or places."""
+    """Tame floats suit logarithms and division. Tame integers, all `tame`, suit counts."""
     shape = tuple(evaluate_dim(size, dict(sizes)) for size in param.shape)
     data: Any
     if param.dtype.is_float:

@@ -33,8 +33,6 @@ class Observation(NamedTuple):
             wanted[name] = port.laid_out(self.source_outputs[name])
             is_float = wanted[name].dtype.kind == "f"
             got[name] = port.in_source_type(self.file_outputs[port.name], is_float)
-            if (got[name].dtype, wanted[name].dtype) == ("int32", "int64"):  # as micro gives them
-                got[name] = got[name].astype("int64")
         return got, wanted
 
 
