@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tflconv.ir.function import Function, Module
 from tflconv.ir.progress import progress
-from tflconv.ir.rewrite import Rules, rewrite
+from tflconv.ir.rewrite import Rule, Rules, rewrite
 from tflconv.ir.verify import verify
 from tflconv.legalize.builtin import is_tfl
 from tflconv.legalize.composites import legalize_composites
@@ -42,7 +42,7 @@ def _each(transform: Callable[[Function], Function]) -> Pass:
     return lambda module: module.map(transform)
 
 
-def _applying(*rules: Rules) -> Pass:
+def _applying(*rules: Rules | Rule) -> Pass:
     return _each(partial(rewrite, rules=Rules(*rules)))
 
 
@@ -81,6 +81,7 @@ def _run(passes: list[tuple[str, Pass]], module: Module, observe: Observer | Non
 def _toward(aim: "Aim", observe: Observer | None) -> list[tuple[str, Pass]]:
     """`TO_KERNELS`, as a target changes it."""
     from tflconv.legalize.float16 import SURVIVE_FLOAT16
+    from tflconv.legalize.forms import short_fix_up
     from tflconv.legalize.plan import retarget
     from tflconv.legalize.repairs import repair
     from tflconv.legalize.short_outputs import shorten_outputs
@@ -88,9 +89,9 @@ def _toward(aim: "Aim", observe: Observer | None) -> list[tuple[str, Pass]]:
     passes = dict(TO_KERNELS)
     if aim.target.rows is not None:  # XNNPACK will not run it
         halves = [SURVIVE_FLOAT16] * aim.target.float16
-        passes["tune"] = _applying(TIDY, HOIST, PRUNE_REGIONS, *halves)
+        passes["tune"] = _applying(TIDY, HOIST, PRUNE_REGIONS, short_fix_up, *halves)
         passes["legalize"] = _applying(LEGAL)
-    show = observe and partial(observe, "alternatives")
+    show = partial(observe, "alternatives") if observe and aim.shows_alternatives else None
     added: dict[str, list[tuple[str, Pass]]] = {
         "ranges": [("outputs", partial(shorten_outputs, device=aim.target.fallback or aim.target))],
         "legalize": [("retarget", partial(retarget, aim=aim, show=show))],
@@ -108,9 +109,14 @@ def to_kernels(module: Module, observe: Observer | None = None, aim: "Aim | None
     return _run(_toward(aim, observe) if aim and aim.rewrites else TO_KERNELS, module, observe)
 
 
-def finish(module: Module, observe: Observer | None = None) -> Module:
+def finish(module: Module, observe: Observer | None = None, aim: "Aim | None" = None) -> Module:
     """Make a module of TFL ops ready to be written."""
-    module = _run(FINISH, module, observe)
+    passes = FINISH
+    if aim and aim.rewrites:
+        from tflconv.legalize.repairs import widen_weights
+
+        passes = [FINISH[0], ("widen-weights", _each(partial(widen_weights, aim=aim))), *FINISH[1:]]
+    module = _run(passes, module, observe)
     verify(module, is_tfl)
     return module
 
@@ -120,6 +126,7 @@ def aim_at(
     min_runtime: str | None = None,
     strict: bool = False,
     times: str | os.PathLike[str] | None = None,
+    shows_alternatives: bool = False,
 ) -> "Aim":
     from tflconv.legalize.aim import Aim
     from tflconv.legalize.target import load_target
@@ -128,7 +135,7 @@ def aim_at(
     loaded = load_target("cpu" if target is None else target)
     loaded = loaded if min_runtime is None else loaded.for_runtime(str(min_runtime))
     files = [Path(file) for file in (target, times) if file and os.path.isfile(file)]
-    return Aim(loaded, strict, load_times(times) if times else {}, files)
+    return Aim(loaded, strict, load_times(times) if times else {}, files, shows_alternatives)
 
 
 def lower(module: Module, observe: Observer | None = None) -> Module:

@@ -20,6 +20,7 @@ class Aim(NamedTuple):
     times: Mapping[str, Measured] = {}
     #: Those that it was read from.
     files: Sequence[Path] = ()
+    shows_alternatives: bool = False
     #: Gives a float kernel the types that quantization will.
     preview: Callable[[Value], Value] | None = None
 

@@ -23,6 +23,7 @@ from tflconv.ir.build import (
     relu,
     reshape,
     split,
+    take,
     total,
     transpose,
     where,
@@ -179,6 +180,15 @@ def out_of_reach(op: Value) -> list[Value] | None:
 @FORMS.rule
 def short_indices(op: Gather) -> Value | None:
     return op.replace(indices=cast(op.indices, i32)) if op.indices.dtype is i64 else None
+
+
+def short_fix_up(op: Gather) -> Value | None:
+    """An index that counts from the end is in range, and so fits 32 bits. It spans several ops."""
+    match op.indices:
+        case ops.Select(ops.Less(x, zero), ops.Add(y, size), z) if x is y is z and x.dtype is i64:
+            if scalar(zero) == 0 and scalar(size) == op.x.shape[op.axis]:
+                return take(op.x, cast(x, i32), op.axis)
+    return None
 
 
 @FORMS.rule

@@ -191,4 +191,4 @@ def no_halves(op: Builtin) -> str | None:
 
 @check
 def never(op: Builtin) -> str | None:
-    return "of any kind"
+    return "of this kind"

@@ -82,8 +82,9 @@ class Plan:
             return None
         if self._searches[side].runs(op):
             return self._priced(op, None, side)
-        if isinstance(op, Reshape):
-            return Alternative(None, [], 0)
+        if isinstance(op, Reshape):  # if only its rank is at fault, it will merge with another
+            is_movable = self._searches[side].runs(Reshape(Param(Type(op.dtype, (1,))), (1, 1)))
+            return Alternative(None, [], 0) if is_movable else None
         form = self._searches[side].form(op)
         return self._priced(op, form, side) if form else None
 

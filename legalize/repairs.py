@@ -1,11 +1,12 @@
-"""Undo the shortcuts of selection, fusion and stored weights where a target does not follow them."""
+"""Undo the shortcuts of selection and fusion, and of stored weights, that a target lacks."""
 
 from tflconv.ir.build import along, cast
-from tflconv.ir.constants import const
+from tflconv.ir.constants import const, fold
+from tflconv.ir.diagnostics import warn
 from tflconv.ir.function import Function
 from tflconv.ir.node import Value
 from tflconv.ir.rewrite import Rules, rewrite
-from tflconv.ir.types import Attributes, f32
+from tflconv.ir.types import Attributes, bf16, f16, f32
 from tflconv.legalize.aim import Aim
 from tflconv.legalize.builtin import Builtin, builtin
 from tflconv.legalize.select import vector
@@ -38,6 +39,26 @@ def repair(function: Function, aim: Aim) -> Function:
         return None
 
     return rewrite(function, Rules(mend), once=True)
+
+
+def widen_weights(function: Function, aim: Aim) -> Function:
+    """Store as float32 the 16-bit weights that the target cannot widen itself."""
+
+    def widened(op: Builtin) -> Value | None:
+        if op.code not in ("CAST", "DEQUANTIZE") or op.dtype is not f32 or aim.runs(aim.target, op):
+            return None
+        x = op.operands[0]
+        is_lookup = isinstance(x, Builtin) and x.code == "GATHER"
+        if (
+            x.dtype not in (f16, bf16)
+            or not (stored := x.operands[0] if is_lookup else x).is_constant
+        ):
+            return None
+        warn(f"{aim.target.name} cannot read some {x.dtype} weights, so they are stored as float32")
+        wide = fold(cast(stored, f32))
+        return x.replace(inputs=(wide, x.operands[1]), declared=op.types) if is_lookup else wide
+
+    return rewrite(function, Rules(widened), once=True)
 
 
 def _real_values(stored: Value) -> Value | None:
