@@ -241,6 +241,18 @@ def test_a_broken_model_is_refused_with_its_node(message):
     assert re.search(message, refusal(onnx_model(BROKEN[message])), re.DOTALL)
 
 
+def test_a_body_that_returns_another_rank_than_it_declares():
+    text = """func.func @main(%x: tensor<2x3xf32>, %u: tensor<2x1x3xf32>) -> tensor<2x3xf32> {
+      %i = stablehlo.constant dense<2> : tensor<1x3x1xi64>
+      %y = "stablehlo.scatter"(%x, %i, %u) <{scatter_dimension_numbers = #stablehlo.scatter<
+          update_window_dims = [0], inserted_window_dims = [1],
+          scatter_dims_to_operand_dims = [1], index_vector_dim = 2>}> ({
+        ^bb0(%a: tensor<f32>, %b: tensor<f32>): stablehlo.return %u : tensor<f32>
+      }) : (tensor<2x3xf32>, tensor<1x3x1xi64>, tensor<2x1x3xf32>) -> tensor<2x3xf32>
+      return %y : tensor<2x3xf32> }"""
+    assert "cannot be written into" in refusal(text)
+
+
 def test_constants_of_absurd_sizes():
     model = onnx_model("(float[1] x) => (y) { y = Add(x, w) }", w=normal(1))
     model.graph.initializer[0].dims[:] = [2**20, 2**10]

@@ -45,6 +45,9 @@ def fuzz(format, corpus, flags):
         if format == "onnx":
             import_module("tflconv.onnx.registry").all_lowerings()
 
+    # Ten thousand steps, which --unroll allows, rightly take longer than an input may.
+    import_module("tflconv.ir.loops").MAX_UNROLLED_STEPS = 200
+
     def mutate(data, max_size, seed):
         chance = random.Random(seed)
         if chance.random() < 0.25:

@@ -129,6 +129,8 @@ class UpdateSlice(AxisWise):
 
     def infer(self) -> Type:
         require_same_dtype(self.x, self.update)
+        if self.update.rank != self.x.rank:
+            raise Invalid(f"{self.update.type} cannot be written into {self.x.type}")
         return self.x.type
 
     @property
