@@ -147,6 +147,15 @@ def test_without_names_the_values_tell():
     assert found(check("m.onnx", "f.tflite")[1]["check"]) == ("gate", [], False)
 
 
+def test_a_folded_scale_is_no_fault():
+    other = onnx.ModelProto.FromString(TRANSFORMER.SerializeToString())
+    other.graph.node[2].input[1] = "wv"
+    other.graph.initializer.append(onnx.numpy_helper.from_array(normal(16, 16, seed=2), "wv"))
+    tflconv.convert(other, "f.tflite")
+    onnx.save(TRANSFORMER, "m.onnx")
+    assert found(check("m.onnx", "f.tflite")[1]["check"])[0] == "k"
+
+
 def test_the_reproducer_fails_by_itself_and_spares_the_inputs(monkeypatch, tmp_path):
     model = onnx.ModelProto.FromString(CONVOLUTIONAL.SerializeToString())
     onnx.save(model, "m.onnx", save_as_external_data=True, size_threshold=0, location="m.data")

@@ -241,8 +241,8 @@ class _Search:
     def _is_scaled(self, step: Step, limit: float) -> bool:
         """Whether the file holds its result but for a factor that a node nearby was folded into."""
         at = self.steps.index(step)
-        nearby = self.steps[max(at - _REACH, 0) : at + _REACH]
-        folded = (s for s in nearby if s.op in _SCALINGS and s.label not in self._named)
+        earlier = (s for s in self.steps[max(at - _REACH, 0) : at] if s.label not in self._named)
+        folded = (s for s in (*earlier, *self.steps[at + 1 : at + _REACH]) if s.op in _SCALINGS)
         scales = [c**power for c in self._factors(folded) for power in (1, -1, 2)]
         y = self.values.get(step.outputs[0])
         return y is not None and self.haystack.nearest(y, limit, scales) < math.inf
