@@ -22,6 +22,8 @@ from tflconv.quant.ranges import Curve, grid_for, range_of
 
 #: How much of the spread between channels moves from activations into weights, as an exponent.
 _INPUT_BALANCE, _OUTPUT_BALANCE = 0.6, 1.0
+#: Balanced channels all reach the end of their grid, and new inputs will go further.
+_HEADROOM = 1.25
 _FIXED_16 = Quantization((2.0**-15,), (0,))
 
 
@@ -131,7 +133,8 @@ class IntegerGraph:
 
     def _balanced_grid(self, x: Value, divisors: Array, dtype: DType) -> Quantization:
         seen = self._seen[x]
-        return grid_for((seen.low / divisors).min(), (seen.high / divisors).max(), dtype)
+        low, high = (seen.low / divisors).min(), (seen.high / divisors).max()
+        return grid_for(low * _HEADROOM, high * _HEADROOM, dtype)
 
     def input_divisors(self, layer: Layer) -> Array | None:
         """Where a dense layer reads floats anyway, its weights take over their outliers."""

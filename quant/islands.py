@@ -99,7 +99,8 @@ def float_ops(
             for other in (y for x in (op, *op.operands) for y in neighbours.pop(x, ())):
                 if members.pop(other, True) is None:
                     island.append(other)
-        why = next((reasons[op] for op in island if op in reasons), _passes_by(island, function))
+        why = next((reasons[op] for op in island if op in reasons), None)
+        why = why or _passes_by(island, function)
         reasons |= {op: reasons.get(op, why) for op in island if why}
     return reasons
 

@@ -56,7 +56,7 @@ def with_recipe(tmp_path, text, **options):
 def test_a_recipe_picks_ops_and_later_rules_win(tmp_path, rules, types):
     text = f'format = 1\ndefault = "int8-dynamic"\n[[rule]]\n{rules}\nscheme = "float32"'
     found = weight_types(File(bytes(with_recipe(tmp_path, text))), "FULLY_CONNECTED")
-    assert [name.lstrip("FLOATINT") for name in found] == types.split()
+    assert found == [f"INT{n}" if n != "32" else "FLOAT32" for n in types.split()]
 
 
 @pytest.mark.parametrize(

@@ -104,12 +104,16 @@ class Budget:
         steps = _steps(self._choices(units, levels), 10 ** (-self._least / 10))
         kept: list[tuple[Unit, str]] = []
 
+        def price(plan: Plan) -> tuple[float, int]:
+            raised = (_scheme(plan, unit[0]) != _scheme(plans[0], unit[0]) for unit in units)
+            return _cost(units, plan), sum(raised)
+
         def passes(count: int) -> bool:
             nonlocal best
             plan = self._plan(_raising(plans[0].recipe, dict(steps[:count] + kept)))
             if (ratio := self._measure(plan)[0]) < self._least:
                 return False
-            if _cost(units, plan) < _cost(units, best[0]) and _size(units, plan) <= most:
+            if price(plan) < price(best[0]) and _size(units, plan) <= most:
                 best = plan, ratio
             return True
 
