@@ -173,7 +173,7 @@ def convert(
     observe = _dumper(Path(dump_ir)) if dump_ir else _unobserved
     target = "micro" if is_c and target is None else target
     is_aimed = strict or any(option is not None for option in (target, min_runtime, times))
-    aim = aim_at(target, min_runtime, strict, times) if is_aimed else None
+    aim = aim_at(target, min_runtime, strict, times, bool(dump_ir)) if is_aimed else None
     unroll = unroll or bool(aim and aim.target.static)
     with collecting_warnings() as warnings, unrolling(unroll), extended(extensions):
         describer = Describer(labels, description, mean, std)
@@ -197,12 +197,12 @@ def convert(
         module = declare_state(retype(module, input_types or {}, mean, std), state or {})
         observe("import", module)
         imported, example = imported._replace(state=module.state), _example(imported)
-        module = to_kernels(module, observe if dump_ir else None, aim)
+        module = to_kernels(module, observe, aim)
         quantized = quantizer.run(module, example, families_of(entries)) if quantizer else None
         if quantized:
             module = quantized.plan.apply()
             observe("quantize", module)
-        lowered, plan = describer.apply(finish(module, observe), retyped), None
+        lowered, plan = describer.apply(finish(module, observe, aim), retyped), None
         if aim:
             from tflconv.legalize.placement import place
 
