@@ -1,0 +1,304 @@
+"""The targets `micro` and `ethos-u55`, against TensorFlow Lite Micro and Vela."""
+
+import itertools
+import re
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+import tflconv
+from tests.keyword_spotter import STATE, frames, keyword_spotter
+from tests.micro_samples import KINDS, file_of, near_limits, samples
+from tests.support import EXAMPLE, ROOT, File, assert_close, normal, onnx_model
+from tests.test_detectors import best_rows, suppression
+from tflconv.ir.function import DEFAULT_SIGNATURE, Function
+from tflconv.ir.node import Param
+from tflconv.ir.types import Type, f32
+from tflconv.legalize.builtin import builtin
+from tflconv.legalize.costs import is_operator, peak_memory
+from tflconv.legalize.ordering import order_for_memory
+from tflconv.legalize.target import load_target
+from tflconv.schema.reader import read_model
+from tflconv.tools.arena import predict_arena
+from tflconv.tools.runtime import RunError, Runtime
+
+needs_micro = pytest.mark.skipif(not find_spec("tflite_micro"), reason="it has no wheel here")
+needs_vela = pytest.mark.skipif(not find_spec("ethosu"), reason="it has no wheel here")
+
+DIGITS = dict(np.load(ROOT / "models" / "digits-samples.npz"))
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Gives a file's first output for each of some feeds, on a target's runtime."""
+    folder, numbers, runtimes = tmp_path_factory.mktemp("micro"), itertools.count(), {}
+
+    def run(data, target, cases, output="result0"):
+        path = folder / f"{next(numbers)}.tflite"
+        path.write_bytes(data)
+        if target not in runtimes or not runtimes[target].is_alive:
+            runtimes[target] = Runtime()
+        runtime = runtimes[target]
+        runtime.load_file(path, target) if target else runtime.load_litert(path, xnnpack=False)
+        return np.array([runtime.call(DEFAULT_SIGNATURE, x, [output])[output] for x in cases])
+
+    return run
+
+
+def agrees(run, op):
+    data, feeds = file_of(op)
+    wanted = run(data, None, [feeds])
+    try:
+        got = run(data, "micro", [feeds])
+    except RunError:
+        return False
+    steps = (1 if op.dtype.bits == 8 else 16) if op.type.quantization else 1e-4
+    return got.shape == wanted.shape and np.abs(got.astype(float) - wanted).max() <= steps
+
+
+@needs_micro
+@pytest.mark.parametrize(
+    ("kind", "rank"), [*((kind, 4) for kind in KINDS), ("float32", 5), ("int8", 5), ("float32", 6)]
+)
+def test_micro_runs_what_its_table_takes_in_the_predicted_arena(run, kind, rank):
+    taken = [op for op in samples(kind, rank) if not load_target("micro").why_not(op)]
+    compared = [op for op in taken if (op.code, kind) != ("CUMSUM", "int8")]  # LiteRT has none
+    assert compared
+    assert [op.code for op in compared if not agrees(run, op)] == []
+
+
+@needs_micro
+def test_micro_fails_on_the_floats_that_its_table_leaves(run):
+    """Among them DEQUANTIZE with a scale for each channel, which runs and is wrong."""
+    left = [op for op in samples("float32", 4) if load_target("micro").why_not(op)]
+    # LiteRT has no logic on floats, and only the newest Micro casts to bool.
+    left = [op for op in left if not re.search("LOGICAL|ANY|ALL|CAST|^QUANTIZE", op.code)]
+    left = [op for op in left if op.code != "DEQUANTIZE" or op.operands[0].type.quantization]
+    assert {"GELU", "POW", "DEQUANTIZE", "CONV_2D"} <= {op.code for op in left}
+    assert [op.code for op in left if agrees(run, op)] == []
+
+
+def example(name, target="micro", **options):
+    """An int8 model, and inputs that calibration has not seen."""
+    options |= {"target": target, "quantize": "int8"}
+    if name == "digits":
+        cases = [{"image": image[None, :, ::-1].copy()} for image in DIGITS["image"]]
+        return tflconv.convert(EXAMPLE, dim={"batch": 1}, calibration=DIGITS, **options), cases
+    model = tflconv.convert(keyword_spotter(), state=STATE, calibration=frames(60, 0), **options)
+    return model, frames(40, 1)
+
+
+@pytest.fixture(scope="module", params=["digits", "keywords"])
+def converted(request):
+    return example(request.param)
+
+
+@needs_micro
+def test_int8_models_give_litert_s_results(run, converted):
+    model, cases = converted
+    [output] = model.summary["signatures"][DEFAULT_SIGNATURE]["outputs"]
+    got, wanted = (run(bytes(model), each, cases, output["name"]) for each in ("micro", None))
+    assert np.abs(got - wanted).max() <= 6 / 256  # steps of a probability
+    assert model.check().passed
+
+
+REPORT = """
+import sys
+from tflite_micro.python.tflite_micro import runtime
+runtime.Interpreter.from_file(sys.argv[1], arena_size=int(sys.argv[2])).print_allocations()
+try:
+    runtime.Interpreter.from_file(sys.argv[1], arena_size=int(int(sys.argv[2]) / 1.15))
+except RuntimeError:
+    print("too small", file=sys.stderr)
+"""
+
+
+@needs_micro
+def test_the_predicted_arena_is_enough_and_within_15_percent(converted, tmp_path):
+    converted[0].save(path := tmp_path / "model.tflite")
+    arena = converted[0].summary["arena"]
+    command = [sys.executable, "-c", REPORT, path, str(arena["size"])]
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert 1 <= arena["used"] / int(re.search(r"total (\d+)", said)[1]) <= 1.15
+    assert "too small" in said
+
+
+@pytest.mark.parametrize("scheme", ["float16", "int8-dynamic", "int4"])
+def test_schemes_without_kernels_are_refused(scheme):
+    with pytest.raises(tflconv.ConversionError, match=f"micro has no kernels for {scheme}"):
+        tflconv.convert(EXAMPLE, dim={"batch": 1}, target="micro", quantize=scheme)
+
+
+def left_by_vela(data, folder):
+    """The operators and the tensors of a file that Vela has compiled, but for the NPU's."""
+    (folder / "model.tflite").write_bytes(data)
+    options = ["--accelerator-config", "ethos-u55-128", "--output-dir", "."]
+    command = [sys.executable, "-m", "ethosu.vela", "model.tflite", *options]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    file = File((folder / "model_vela.tflite").read_bytes())
+    pairs = zip(file.operators, file.opcodes, strict=True)
+    return [file.tensors[op["outputs"][0]]["name"] for op, code in pairs if code != "CUSTOM"]
+
+
+@needs_vela
+def test_vela_takes_what_the_table_takes(tmp_path):
+    ops = [*near_limits(), *samples("int8", 4), *samples("int16", 4)]
+    taken = [op for op in ops if not load_target("ethos-u55").why_not(op)]
+    assert len(taken) > 100
+    assert left_by_vela(file_of(*taken)[0], tmp_path) == []
+
+
+@needs_vela
+def test_vela_leaves_what_the_table_leaves(tmp_path):
+    left = [op for op in near_limits() if load_target("ethos-u55").why_not(op)]
+    # Vela sees that these pad nothing; and it fails on the ARG_MAX of a batch.
+    left = [op for op in left if op.options.get("padding") != "SAME" or op.code[0] == "D"]
+    left = [op for op in left if (op.code, op.shape[0]) != ("ARG_MAX", 2)]
+    assert len(left_by_vela(file_of(*left)[0], tmp_path)) == len(left) > 15
+
+
+@needs_vela
+def test_vela_takes_all_of_the_example(tmp_path):
+    assert left_by_vela(bytes(example("digits", "ethos-u55")[0]), tmp_path) == []
+
+
+def random_graph(seed, count=8):
+    random, values = np.random.default_rng(seed), [Param(Type(f32, (16,)))]
+    for _ in range(count):
+        picks = random.choice(len(values), min(random.integers(1, 3), len(values)), replace=False)
+        result = Type(f32, (4 * int(random.integers(1, 60)),))
+        values.append(builtin("CONCATENATION", [values[i] for i in picks], result))
+    read = {x for value in values for x in value.operands}
+    return Function(values[:1], [x for x in values if x not in read])
+
+
+def orders(done, rest):
+    yield from () if rest else [done]
+    for op in rest:
+        if set(op.operands) <= set(done):
+            yield from orders([*done, op], [other for other in rest if other is not op])
+
+
+def test_ordering_finds_the_least_memory():
+    improved = 0
+    for function in map(random_graph, range(25)):
+        ordered, before = order_for_memory(function), peak_memory(function, {})
+        every = list(orders(list(function.params), [*filter(is_operator, function.nodes)]))
+        assert ordered.nodes in every
+        after, peaks = peak_memory(ordered, {}), []
+        for function.nodes in every:
+            peaks.append(peak_memory(function, {}))
+        # The order stays if gaps in the arena would eat up the gain.
+        assert after in (min(peaks), before)
+        improved += after < before
+    assert improved >= 10
+
+
+def test_a_file_for_micro_has_its_ops_in_that_order():
+    graph = """(float[1,4] x) => (y) {
+        wide = MatMul(x, grow)  kept = Sin(wide)
+        wider = MatMul(x, grow_more)  bent = Cos(wider)  small = ReduceMax(bent)
+        y = Add(kept, small) }"""
+    source = onnx_model(graph, grow=normal(4, 1000), grow_more=normal(4, 2000))
+    files = (bytes(tflconv.convert(source, target=target)) for target in ("cpu", "micro"))
+    plain, ordered = (predict_arena(read_model(data)).activations for data in files)
+    assert (plain // 1000, ordered // 1000) == (20, 16)
+
+
+PROGRAM = """
+#include <stdio.h>
+#include "9 lives.h"
+#ifdef __cplusplus
+struct Resolver {
+  int count = 0;
+  int AddSin() { return ++count, 0; }
+  int AddFullyConnected() { return ++count, 0; }
+} resolver;
+#endif
+int main(void) {
+#ifdef __cplusplus
+  if (!model_9_lives_add_ops(resolver) || resolver.count != MODEL_9_LIVES_OP_COUNT) return 1;
+#endif
+  fwrite(model_9_lives_data, 1, model_9_lives_data_size, stdout);
+  return (int)((size_t)model_9_lives_data % 16);
+}
+"""
+
+
+@pytest.mark.parametrize(("compiler", "suffix"), [("c++", "cc"), ("cc", "c")])
+def test_c_files_compile_whatever_the_names(compiler, suffix, tmp_path):
+    source = onnx_model("(float[1,4] x) => (y) { a = MatMul(x, w) y = Sin(a) }", w=normal(4, 4))
+    source.graph.input[0].name = source.graph.node[0].input[0] = '*/ "\n#error ??/\\'
+    source.graph.output[0].name = source.graph.node[1].output[0] = "\r\u202e\\"
+    model = tflconv.convert(source, tmp_path / f"9 lives.{suffix}")
+    assert re.fullmatch(r"[ -\[\]-~\n]*", (tmp_path / "9 lives.h").read_bytes().decode())
+    if not shutil.which(compiler):
+        pytest.skip("there is no compiler here")
+    (tmp_path / f"main.{suffix}").write_text(PROGRAM)
+    flags = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-trigraphs", "-o", "main"]
+    subprocess.run(
+        [compiler, *flags, f"main.{suffix}", f"9 lives.{suffix}"], cwd=tmp_path, check=True
+    )
+    assert subprocess.run([tmp_path / "main"], capture_output=True, check=True).stdout == bytes(
+        model
+    )
+
+
+@pytest.mark.parametrize("blocked", ["model.h", "model.cc"])
+def test_c_files_are_written_together_or_not_at_all(blocked, tmp_path):
+    (tmp_path / blocked).mkdir()
+    with pytest.raises(tflconv.ConversionError, match="cannot be written"):
+        tflconv.convert(EXAMPLE, tmp_path / "model.cc", dim={"batch": 1})
+    assert [path.name for path in tmp_path.iterdir()] == [blocked]
+
+
+def test_a_header_never_replaces_an_input(tmp_path):
+    source = shutil.copy(EXAMPLE, tmp_path / "model.h")
+    with pytest.raises(tflconv.ConversionError, match="is one of the inputs"):
+        tflconv.convert(source, tmp_path / "model.cc", dim={"batch": 1})
+    assert source.read_bytes() == EXAMPLE.read_bytes()
+
+
+def test_only_what_micro_runs_is_saved_as_c(tmp_path):
+    for graph in ("(float[4] x) => (y) { y = Pow(x, x) }", "(float[N] x) => (y) { y = Sin(x) }"):
+        with pytest.raises(tflconv.ConversionError, match="--target micro"):
+            tflconv.convert(onnx_model(graph)).save(tmp_path / "model.cc")
+    assert not list(tmp_path.iterdir())
+
+
+@needs_micro
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Pow(size, size)",
+        "n = Round(x) y = Pow(x, n)",
+        "y = ReduceProd(x, one)",
+        "y = ArgMax<axis=1>(x)",
+        "i = Cast<to=6>(x) j = Add(i, i) c = Less(x, size) y = Where(c, i, j)",
+        "y = Gelu(x)",
+    ],
+)
+def test_ops_that_micro_lacks_are_rewritten(body):
+    graph = f"(float[2,7] x) => (y) {{ size = Relu(x) {body} }}"
+    model = tflconv.convert(onnx_model(graph, opset=20, one=np.int64([1])), target="micro")
+    assert model.check({"x": normal(2, 7) * 2}).passed
+
+
+@needs_micro
+def test_fixed_suppression_runs_on_micro_and_gives_int32(run):
+    source = suppression("1,3,40")
+    feeds = {"boxes": np.abs(normal(1, 40, 4)), "scores": normal(1, 3, 40)}
+    model = tflconv.convert(source, max_detections=14, target="micro")
+    [found] = run(bytes(model), "micro", [feeds], "found")
+    assert_close(found, best_rows(source, feeds, 14).astype(np.int32))
+    assert "'found' is int32" in model.summary["warnings"][0]
+
+
+def test_empty_results_are_refused():
+    source = onnx_model("(float[0,4] x) => (y) { y = Transpose(x) }")
+    with pytest.raises(tflconv.ConversionError, match="elements = 0"):
+        tflconv.convert(source, target="micro")
