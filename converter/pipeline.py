@@ -113,9 +113,10 @@ def finish(module: Module, observe: Observer | None = None, aim: "Aim | None" = 
     """Make a module of TFL ops ready to be written."""
     passes = FINISH
     if aim and aim.rewrites:
-        from tflconv.legalize.repairs import widen_weights
+        from tflconv.legalize.repairs import repair
 
-        passes = [FINISH[0], ("widen-weights", _each(partial(widen_weights, aim=aim))), *FINISH[1:]]
+        again = partial(repair, aim=aim._replace(preview=None), is_final=True)
+        passes = [FINISH[0], ("repair", _each(again)), *FINISH[1:]]
     module = _run(passes, module, observe)
     verify(module, is_tfl)
     return module

@@ -7,6 +7,8 @@ channels], and keeps channels in fours. Most of its traps are ops that forget on
 import numpy as np
 
 from tflconv.ir.constants import scalar
+from tflconv.ir.dims import Dims
+from tflconv.ir.node import Value
 from tflconv.ir.types import f16, f32
 from tflconv.legalize.builtin import Builtin
 from tflconv.legalize.target_checks import check, is_stored
@@ -187,6 +189,63 @@ def finite_divisor(op: Builtin) -> str | None:
 def no_halves(op: Builtin) -> str | None:
     is_half = op.code == "CAST" and f16 in (op.dtype, op.operands[0].dtype)
     return "of float16, whose infinities become NaN" if is_half else None
+
+
+@check
+def unpadded(op: Builtin) -> str | None:
+    """It merges a padding op into the one that follows, whether or not that pads alike."""
+    for x in op.operands:
+        if isinstance(x, Builtin) and x.code in ("PAD", "PADV2"):
+            is_alike = {
+                "ADD": x.shape[-1] == x.operands[0].shape[-1],  # these it leaves alone
+                "AVERAGE_POOL_2D": False,
+                "MAX_POOL_2D": x.code == "PAD" and _is_rectified(x.operands[0]),
+            }.get(op.code, x.code == "PAD")
+            if not is_alike:
+                return f"after a {x.code}"
+    return None
+
+
+def _is_rectified(x: Value) -> bool:
+    if grid := x.type.quantization:
+        return grid.zero_points == (x.dtype.limits[0],)
+    last = x.options.get("fused_activation_function", x.code) if isinstance(x, Builtin) else None
+    return last in ("RELU", "RELU6")
+
+
+@check
+def keeps_strides(op: Builtin) -> str | None:
+    """It takes any convolution with quantized weights of 1 by 1 for a dense layer."""
+    weights, strides = op.operands[1], {op.options.get(f"stride_{axis}", 1) for axis in "hw"}
+    is_dense = weights.type.quantization and weights.shape[1:3] == (1, 1)
+    return "with strides and quantized weights of 1 by 1" if is_dense and strides != {1} else None
+
+
+@check
+def same_batch(op: Builtin) -> str | None:
+    x, axes = op.operands[:2]
+    is_along = op.code == "CUMSUM" and scalar(axes) in (0, -x.rank)
+    return "along the batch" if is_along or x.shape[0] != op.shape[0] else None
+
+
+@check
+def distinct_operands(op: Builtin) -> str | None:
+    """It drops a RESHAPE that changes nothing in its own layout, and may then meet twins."""
+    if len(op.operands) != 2 or any(map(is_stored, op.operands)):
+        return None
+    a, b = op.operands
+    is_square = a is b and op.code in ("ADD", "MUL")
+    return "of a tensor with itself" if _viewed(a) is _viewed(b) and not is_square else None
+
+
+def _viewed(x: Value) -> Value:
+    def layout(x: Value) -> Dims:
+        return x.shape[:1] + (1,) * (4 - x.rank) + x.shape[1:]
+
+    source = x
+    while isinstance(source, Builtin) and source.code == "RESHAPE":
+        source = source.operands[0]
+    return source if layout(source) == layout(x) else x
 
 
 @check

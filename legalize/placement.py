@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from copy import copy
 from typing import Any
 
-from tflconv.ir.constants import const
 from tflconv.ir.diagnostics import ConversionError, Problem, located
 from tflconv.ir.function import Function, Module, Signature, rebuild
 from tflconv.ir.node import Const, Param, Value
@@ -23,6 +22,7 @@ from tflconv.legalize.costs import (
 )
 from tflconv.legalize.float16 import warn_of_large_constants
 from tflconv.legalize.ordering import order_for_memory
+from tflconv.legalize.repairs import opaque_copy
 from tflconv.legalize.select import vector
 from tflconv.legalize.target import Target, inference_type, operator_code
 from tflconv.legalize.target_checks import is_stored
@@ -37,6 +37,7 @@ _EFFECTS = ("CALL_ONCE", "CUSTOM", "IF", "WHILE", "READ_VARIABLE", "ASSIGN_VARIA
 #: The operands that decide the size of the result.
 _SIZING = {
     **dict.fromkeys(("RESHAPE", "TILE", "PAD", "PADV2", "MIRROR_PAD", "BROADCAST_TO"), (1,)),
+    **dict.fromkeys(("TOPK_V2", *(f"UNSORTED_SEGMENT_{x}" for x in ("MAX", "MIN", "PROD"))), (1,)),
     **dict.fromkeys(("SLICE", "STRIDED_SLICE"), (1, 2, 3)),
 }
 
@@ -189,7 +190,7 @@ def _with_copies(signature: Signature) -> Function:
 def _with_exits(placement: Placement) -> Function | None:
     """The delegate fuses a normalization even if its mean is needed outside, unless by a copy."""
     function, inside = placement.function, {op for run in placement.taken() for op in run}
-    shared = {x for op in inside for x in op.operands if x in inside and x.dtype is f32}
+    shared = {x for op in inside for x in op.operands if x in inside and x.dtype is f32 and x.rank}
     leaving = [*(x for op in function.nodes if op not in inside for x in op.operands)]
     if not (shared := shared & {*leaving, *function.results}):
         return None
@@ -200,7 +201,7 @@ def _with_exits(placement: Placement) -> Function | None:
         new[op] = outside[op] = rebuild(op, [seen[x] for x in op.operands])
         if op in shared:
             with located(op.location):
-                outside[op] = builtin("MUL", [new[op], const(1, f32)], op.type)
+                outside[op] = opaque_copy(new[op])
     return function.derive(outside.__getitem__)
 
 
