@@ -5,6 +5,7 @@ A model is a subfolder with model.onnx, calibration/*.npz and evaluation/*.npz.
 
 import argparse
 import json
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -49,12 +50,12 @@ def _static(bits: int) -> dict[str, list[str]]:
 RECIPES: dict[str, dict[str, list[str]]] = {
     "float16": {"casting": ["weight_only,16,CHANNELWISE,FLOAT_CASTING"]},
     "bfloat16": {},
+    "int8-weights": {"weight-only min-max": _weights("weight_only", 8, _MIN_MAX)},
     "int8-dynamic": {
         "dynamic min-max": _weights("dynamic", 8, _MIN_MAX),
         "dynamic OCTAV": _weights("dynamic", 8, "OCTAV"),
         "dynamic Hadamard": _weights("dynamic", 8, _HADAMARD),
         "dynamic OSCAR": _weights("dynamic", 8, "OSCAR"),
-        "weight-only min-max": _weights("weight_only", 8, _MIN_MAX),
     },
     "int4": {
         "channels min-max": _weights("dynamic", 4, _MIN_MAX),
@@ -107,15 +108,19 @@ class Bench:
     def _convert(self, file: Path, *flags: str) -> Conversion:
         return convert_ours(self._case, file, True, self._args.timeout, 1, flags)
 
-    def ours(self, scheme: str, budget: float | None = None) -> Result:
-        flags = [f"--quantize={scheme}"]
-        if budget is not None or "float" not in scheme:
-            flags.append(f"--calibration={self._calibration}")
-        if budget is not None:
-            flags.append(f"--min-snr={budget}")
-            scheme += f" to {budget:g} dB"
-        file = self._folder / f"{OURS}-{scheme.replace(' ', '-')}.tflite"
-        return self._judge(scheme, OURS, file, self._convert(file, *flags))
+    def ours(self, scheme: str) -> Iterator[Result]:
+        flag, samples = f"--quantize={scheme}", f"--calibration={self._calibration}"
+        yield self._own(scheme, flag, samples)
+        if scheme == "int4":
+            yield self._own("int4, no samples", flag)
+
+    def budget(self, least: float) -> Result:
+        flags = f"--min-snr={least}", f"--calibration={self._calibration}"
+        return self._own(f"--min-snr {least:g}", *flags)
+
+    def _own(self, label: str, *flags: str) -> Result:
+        file = self._folder / f"{OURS}-{'-'.join(re.findall('[a-z0-9]+', label))}.tflite"
+        return self._judge(label, OURS, file, self._convert(file, *flags))
 
     def peers(self, scheme: str) -> Iterator[Result]:
         for recipe, rules in RECIPES[scheme].items():
@@ -209,7 +214,7 @@ def _arguments(words: list[str] | None) -> argparse.Namespace:
     add("--work", type=Path, default=Path("build/quantization"), help="keeps files and figures")
     add("--peer", type=Path, metavar="ENV", help="an environment with ai-edge-quantizer 0.10")
     add("--only", **globs, default=["*"], help="of the models' names")
-    add("--schemes", nargs="+", choices=list(RECIPES), default=list(RECIPES))
+    add("--schemes", nargs="*", choices=list(RECIPES), default=list(RECIPES))
     add("--min-snr", nargs="+", type=float, default=[], metavar="DB", help="budgets to try as well")
     add("--recipes", **globs, default=["*"], help="of the peer's recipes to run")
     add("--reuse-peer", action="store_true", help="take the figures that --work has for the peer")
@@ -247,8 +252,9 @@ def main(words: list[str] | None = None) -> int:
             continue
         for scheme in args.schemes:
             if not args.peer_only:
-                results += [bench.ours(scheme, budget) for budget in (None, *args.min_snr)]
+                results += bench.ours(scheme)
             results += bench.peers(scheme)
+        results += map(bench.budget, args.min_snr)
     print(format_results(results))
     return int(has_failed or any(r.problem for r in results if r.recipe == OURS))
 
