@@ -19,6 +19,7 @@ EXACT_DB = 200.0
 _MAX_PARTS, _MAX_DEPTH = 16, 6
 #: Beyond this, a number stands for "never", as in a mask.
 _HUGE = 1e30
+_TINY = 1 / _HUGE
 
 
 class Parts(NamedTuple):
@@ -72,6 +73,11 @@ def in_parts(
 
 def powers(got: Array, want: Array) -> tuple[float, float]:
     """The energy of the signal, and of the error. A masked value counts if it came unmasked."""
+    if got.dtype == want.dtype == np.float32:  # much faster, if the squares are in range
+        with np.errstate(all="ignore"):
+            signal, noise = (float(np.square(x).sum()) for x in (want, got - want))
+        if _TINY < signal < _HUGE and _TINY < noise < _HUGE:
+            return signal, noise
     want, got = want.astype(np.float64), got.astype(np.float64)
     is_ordinary = abs(want) < _HUGE
     if not is_ordinary.all():
