@@ -23,14 +23,14 @@ def declare_state(module: Module, pairs: Mapping[str, str]) -> Module:
         raise bad_option(cause, "give the model's own another name")
     signatures = module.signatures.values()
     states = []
-    for name, output in _matching_names(module, pairs).items():
+    for name, output in matching_names(module, pairs).items():
         uses = [(s.inputs.get(name), s.outputs.get(output)) for s in signatures]
         states.append(_state(name, output, uses))
     fitted = {key: _fitted(each, states) for key, each in module.signatures.items()}
     return module._replace(signatures=fitted, state=tuple(states))
 
 
-def _matching_names(module: Module, pairs: Mapping[str, str]) -> dict[str, str]:
+def matching_names(module: Module, pairs: Mapping[str, str]) -> dict[str, str]:
     inputs = dict.fromkeys(name for s in module.signatures.values() for name in s.inputs)
     outputs = dict.fromkeys(name for s in module.signatures.values() for name in s.output_names)
     found: dict[str, str] = {}

@@ -24,7 +24,7 @@ from tflconv.ir.normalization import Normalization
 from tflconv.ir.types import Type
 from tflconv.onnx.proto import parse_model
 from tflconv.onnx.tensors import element_type
-from tflconv.passes.state import _matching_names
+from tflconv.passes.state import matching_names
 from tflconv.schema.fields import Table
 from tflconv.sources import Source
 from tflconv.tflite.load import load_tflite
@@ -156,7 +156,7 @@ def _states(
     kept = {name for each in file.signatures.values() for name in each.output_names}
     lost = dict.fromkeys(y for each in signatures for y in each.output_names if y not in kept)
     held = [name for name in params if name in variables]
-    pairs = _matching_names(source, given)
+    pairs = matching_names(source, given)
     if not given and len(held) == len(lost):
         pairs = dict(zip(held, lost, strict=True))
     states = []
