@@ -9,12 +9,13 @@ from tflconv.ir.constants import const, evaluate, scalar
 from tflconv.ir.diagnostics import located, warn
 from tflconv.ir.dims import static
 from tflconv.ir.function import rebuild
-from tflconv.ir.node import GROWTH_LIMIT, Const, Value
-from tflconv.ir.ops.elementwise import Add, Clamp, Div, Maximum, Mul, Select
+from tflconv.ir.node import GROWTH_LIMIT, Const, Param, Value
+from tflconv.ir.ops.elementwise import Add, Cast, Clamp, Div, Log, Maximum, Mul, Select
 from tflconv.ir.ops.reduction import Softmax
 from tflconv.ir.rewrite import Rules
 from tflconv.ir.types import f32
 from tflconv.legalize.builtin import Builtin
+from tflconv.legalize.forms import softmax_written_out
 from tflconv.legalize.select_elementwise import BROADCASTING
 
 SURVIVE_FLOAT16 = Rules()
@@ -52,6 +53,23 @@ def modest_masks(op: Softmax) -> Value | None:
 
     scores = tame(op.x, _DEPTH)
     return None if scores is op.x else Softmax(clip(scores, _FLOOR, None))
+
+
+@SURVIVE_FLOAT16.rule
+def infinite_masks(op: Softmax) -> Value | None:
+    """A GPU's kernel keeps a running maximum, and gives NaN for a row that begins with -inf.
+
+    A mask that is an input becomes -inf too, however the app writes it.
+    """
+    frontier = [op.x]
+    for _ in range(_DEPTH):
+        for x in frontier:
+            is_mask = isinstance(x, Const) and x.dtype is f32 and np.isneginf(evaluate(x)).any()
+            if is_mask or isinstance(x, Param | Log):
+                return softmax_written_out(op)
+        carriers = (x for x in frontier if _carries_mask(x) or isinstance(x, Cast))
+        frontier = [*{y: None for x in carriers for y in x.operands if y.dtype.is_float}]
+    return None
 
 
 def _carries_mask(x: Value) -> bool:

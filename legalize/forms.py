@@ -154,6 +154,13 @@ def without_broadcasting(op: ops.Elementwise) -> Value | None:
 
 
 @FORMS.rule
+def constant_in_full(op: ops.Binary) -> Value | None:
+    if op.type.size == 1 or not any(x.is_constant and x.type.size == 1 for x in op.operands):
+        return None
+    return op.with_operands(broadcast_to(x, op.shape) for x in op.operands)
+
+
+@FORMS.rule
 def image_by_image(op: Window | ConvTranspose | ResizeBilinear | Upsample) -> Value | None:
     batch = op.shape[0]
     if not (isinstance(batch, int) and 1 < batch <= _MAX_PIECES):

@@ -53,7 +53,8 @@ def gpu_constant(op: Builtin) -> str | None:
     if stored is op.operands[0] and not is_real and op.code not in _COMMUTATIVE:
         return "whose first operand is a constant of integers"
     if stored.type.size == 1:
-        return None
+        number = scalar(stored) or 0
+        return None if is_real or int(np.float32(number)) == number else "with a long integer"
     if x.rank < max(stored.rank, 2) or 1 < stored.rank < x.rank:
         return f"of rank {x.rank} with a constant of rank {stored.rank}"
     return "with a constant that has a batch" if stored.rank > 1 and stored.shape[0] != 1 else None
@@ -180,9 +181,10 @@ def bounded_shift(op: Builtin) -> str | None:
 
 
 @check
-def finite_divisor(op: Builtin) -> str | None:
-    known = op.operands[1].known
-    return "by infinity" if known is not None and np.isinf(known.astype(float)).any() else None
+def finite_constant(op: Builtin) -> str | None:
+    """A divisor, or what a PADV2 fills with."""
+    known = op.operands[-1].known
+    return "with infinity" if known is not None and np.isinf(known.astype(float)).any() else None
 
 
 @check

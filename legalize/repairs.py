@@ -34,6 +34,8 @@ def repair(function: Function, aim: Aim, is_final: bool = False) -> Function:
             if wide := _widened(op, x):
                 warn(f"{aim.target.name} cannot read some {x.dtype} weights; they become float32")
                 return wide
+        if op.code == "RESHAPE" and not op.rank and len(op.inputs) > 1:
+            return op.replace(inputs=op.inputs[:1])  # or it has an open size, wherever it runs
         for new in _repairs(op) if op.type.is_static else ():
             added = [x for x in new.operands if x not in op.operands and not x.is_constant]
             if all(aim.runs(aim.target, x) for x in (new, *added)):
@@ -44,8 +46,6 @@ def repair(function: Function, aim: Aim, is_final: bool = False) -> Function:
 
 
 def _repairs(op: Builtin) -> Iterator[Value]:
-    if op.code == "RESHAPE" and not op.rank:
-        yield op.replace(inputs=op.inputs[:1])
     if op.code in BROADCASTING and all(x.type.is_static for x in op.operands):
         yield op.with_operands(_with_rank(x, op.rank) for x in op.operands)
     if _ACTIVATION in op.options:
