@@ -22,6 +22,8 @@ from tests.test_onnx_flow import with_functions
 from tests.test_stablehlo_containers import TWO_FUNCTIONS
 from tflconv import cli
 from tflconv.ir import limits, node
+from tflconv.schema.reader import read_model
+from tflconv.schema.writer import Blob, write_model
 from tflconv.stablehlo import parser, scanner
 from tflconv.tflite import importer
 
@@ -251,6 +253,14 @@ def test_a_body_that_returns_another_rank_than_it_declares():
       }) : (tensor<2x3xf32>, tensor<1x3x1xi64>, tensor<2x1x3xf32>) -> tensor<2x3xf32>
       return %y : tensor<2x3xf32> }"""
     assert "cannot be written into" in refusal(text)
+
+
+def test_a_tflite_op_with_the_operands_of_another():
+    tables = read_model(bytes(tflconv.convert(onnx_model("(float[2] x) => (y) { y = Sub(x, x) }"))))
+    tables["operator_codes"] = [{"builtin_code": "DEQUANTIZE"}]
+    tables["buffers"] = [Blob.of(b"")] * len(tables["buffers"])
+    write_model(tables, file := io.BytesIO())
+    assert "not those of its kind of op" in refusal(file.getvalue(), quantize="float16")
 
 
 def test_constants_of_absurd_sizes():

@@ -21,6 +21,7 @@ _MAX_EXPANSION = 64
 #: Their order matters, though no tensor says so.
 _EFFECTS = ("CUSTOM", "CALL_ONCE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
 _WITHOUT_INPUTS = ("CUSTOM", "CALL_ONCE", "VAR_HANDLE", "HASHTABLE", "WHILE")
+_OPERAND_COUNTS = {"CAST": 1, "DEQUANTIZE": 1, "QUANTIZE": 1, "TRANSPOSE": 2}
 #: The rank of the second operand, where passes rely on it.
 _WEIGHT_RANKS = {"CONV_2D": 4, "DEPTHWISE_CONV_2D": 4, "TRANSPOSE_CONV": 4, "FULLY_CONNECTED": 2}
 #: Passes take the presence of these options to mean that they are set.
@@ -184,6 +185,8 @@ def _check_operands(code: str, inputs: Sequence[Value | None], results: int) -> 
         return
     if not (inputs and inputs[0]):
         raise Invalid("it has no operand")
+    if (count := _OPERAND_COUNTS.get(code)) and (results, *map(bool, inputs)) != (1,) * (count + 1):
+        raise Invalid("its operands or results are not those of its kind of op")
     if code in _WEIGHT_RANKS or code in ("GATHER", "BATCH_MATMUL", "EMBEDDING_LOOKUP"):
         second = inputs[1] if len(inputs) > 1 else None
         if not second or results != 1 or second.rank != _WEIGHT_RANKS.get(code, second.rank):
