@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflconv.ir.constants import evaluate
 from tflconv.ir.function import Signature
 from tflconv.ir.node import Value
 from tflconv.ir.types import Array
@@ -51,8 +50,11 @@ def _parts(x: Value, depth: int = _MAX_DEPTH) -> Parts | None:
         return None
     if (inner := _parts(source, depth - 1)) is None:
         return None
-    if x.code == "TRANSPOSE" and x.operands[1].is_constant:
-        return inner._replace(axis=evaluate(x.operands[1]).tolist().index(inner.axis))
+    if x.code == "TRANSPOSE":
+        # The ops of a `.tflite` source are not checked, and may count axes from the end.
+        perm = x.operands[-1].known
+        order = [] if perm is None or perm.shape != (x.rank,) else (perm % source.rank).tolist()
+        return inner._replace(axis=order.index(inner.axis)) if inner.axis in order else None
     groups = reshape_groups(source.shape, x.shape) or ()
     kept = (new[0] for old, new in groups if old == [inner.axis] and len(new) == 1)
     return next((inner._replace(axis=axis) for axis in kept), None)
