@@ -121,11 +121,12 @@ def rank_four(op: Builtin) -> str | None:
 
 
 @check
-def whole_fours(op: Builtin) -> str | None:
-    """It takes the padding of the channels for data."""
+def across_channels(op: Builtin) -> str | None:
+    """Along them it takes their padding for data, or masks it by a product, which ruins -inf."""
     x, axes = op.operands
     last = x.rank > 1 and (axes.known is None or bool((axes.known % x.rank == x.rank - 1).any()))
-    return "along channels that are no multiple of 4" if last and x.shape[-1] % 4 != 0 else None
+    is_harmless = op.code.startswith("REDUCE") and not x.dtype.is_float
+    return "along the channels" if last and not is_harmless else None
 
 
 @check

@@ -78,7 +78,7 @@ class Rates(NamedTuple):
     seconds_per_op: float = 1e-6
     #: For each tensor that goes to or comes from the fallback.
     transfer_bytes_per_second: float = 1e9
-    seconds_per_transfer: float = 0.0
+    seconds_per_transfer: float = 1e-4
 
 
 class Row(NamedTuple):
