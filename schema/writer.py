@@ -192,7 +192,7 @@ class _Encoder:
     def _child(self, kind: str, value: Any) -> int:
         if kind != "str":
             return self._buffer(value) if kind == "Buffer" else self._table(kind, value)
-        text = value.encode()
+        text = value.encode(errors="surrogateescape")  # StableHLO's strings are any bytes
         return self._once(value, lambda: self._prepend(text + b"\0", 4, len(text)))
 
     def _vector(self, field: Field, values: Any) -> int:

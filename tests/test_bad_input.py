@@ -263,6 +263,15 @@ def test_a_tflite_op_with_the_operands_of_another():
     assert "not those of its kind of op" in refusal(file.getvalue(), quantize="float16")
 
 
+def test_custom_calls_whose_names_are_not_ascii():
+    text = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+      %y = stablehlo.custom_call @"k\\ff"(%x) CONFIG : (tensor<4xf32>) -> tensor<4xf32>
+      return %y : tensor<4xf32> }"""
+    assert b"k\xff\0" in bytes(tflconv.convert(text.replace("CONFIG", ""), allow_custom_ops=True))
+    text = text.replace("CONFIG", '{backend_config = {"é" = [1]}}')
+    assert "attribute 'é' has no place" in refusal(text, allow_custom_ops=True)
+
+
 def test_constants_of_absurd_sizes():
     model = onnx_model("(float[1] x) => (y) { y = Add(x, w) }", w=normal(1))
     model.graph.initializer[0].dims[:] = [2**20, 2**10]

@@ -69,11 +69,17 @@ def plain_options(attributes: Mapping[str, Any]) -> Attributes:
         if type(value) in (list, tuple):
             return [plain(name, entry) for entry in value]
         is_too_wide = isinstance(value, int) and not -(2**63) <= value < 2**63
-        if not isinstance(value, int | float | str | bytes) or is_too_wide or "\0" in name:
-            raise Unsupported(
-                f"its attribute '{name}' has no place among a custom op's options",
-                "write a rule that builds the op's options, and pass it with --plugin",
-            )
+        if not isinstance(value, int | float | str | bytes) or is_too_wide:
+            raise misfit(name)
         return value
 
+    def misfit(name: str) -> Unsupported:
+        return Unsupported(
+            f"its attribute '{name}' has no place among a custom op's options",
+            "write a rule that builds the op's options, and pass it with --plugin",
+        )
+
+    for name in map(str, attributes):
+        if not name.isascii() or "\0" in name:
+            raise misfit(name)
     return Attributes({str(name): plain(str(name), value) for name, value in attributes.items()})

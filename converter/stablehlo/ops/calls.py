@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tflconv.ir.build import dims_of
-from tflconv.ir.diagnostics import Unsupported, warn
+from tflconv.ir.diagnostics import Invalid, Unsupported, warn
 from tflconv.ir.dims import fresh
 from tflconv.ir.extensions import extensions
 from tflconv.ir.node import Value
@@ -42,6 +42,8 @@ def composite_op(
     composite_attributes: dict[str, Any] | None = None,
     version: int = 0,
 ) -> Any:
+    if not 0 <= version < 2**31:
+        raise Invalid(f"its version is {version}")
     attributes, wanted = composite_attributes or {}, extensions()
     if (ruled := wanted.apply_rules(name, operands, attributes)) is not None:
         return ruled
