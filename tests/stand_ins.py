@@ -1,0 +1,143 @@
+"""Tiny models and data under the names that the docs' examples use."""
+
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+from PIL import Image
+
+import tflconv
+from tests.support import EXAMPLE, ROOT, normal, onnx_model
+
+VOCABULARY = 128
+STABLEHLO = """func.func public @main(%x: tensor<?x32x32x3xf32> loc("image")) -> tensor<?x32x32x3xf32> {
+  %size = stablehlo.get_dimension_size %x, dim = 0 : (tensor<?x32x32x3xf32>) -> tensor<i32>
+  %y = stablehlo.tanh %x : tensor<?x32x32x3xf32>
+  return %y : tensor<?x32x32x3xf32>
+}"""
+
+
+def layer(seed=0):
+    graph = "(float[seq,64] x) => (float[seq,64] y) { h = MatMul(x, w) y = Relu(h) }"
+    return onnx_model(graph, w=normal(64, 64, seed=seed))
+
+
+def classifier():
+    graph = """(float[batch,3,16,16] image) => (float[batch,4] scores) {
+        features = Conv <strides = [2, 2]> (image, filters)
+        active = Relu(features)
+        pooled = GlobalAveragePool(active)
+        flat = Flatten(pooled)
+        scores = MatMul(flat, classes)
+    }"""
+    return onnx_model(graph, filters=normal(48, 3, 3, 3), classes=normal(48, 4))
+
+
+def decoder():
+    """One layer of masked causal attention, whose scores fall with the distance."""
+    graph = """(int64[batch,new] input_ids, int64[batch,total] attention_mask,
+            int64[batch,new] position_ids,
+            float[batch,1,past,32] "past_key_values.0.key",
+            float[batch,1,past,32] "past_key_values.0.value")
+        => (float[batch,new,128] logits,
+            float[batch,1,total,32] "present.0.key", float[batch,1,total,32] "present.0.value") {
+        embedded = Gather(table, input_ids)
+        x = Unsqueeze(embedded, axis1)
+        positions = Cast <to = 1> (position_ids)
+        column = Unsqueeze(positions, axes13)
+        slope = Mul(column, step)
+        query = Max(x, first)
+        key = Add(x, slope)
+        "present.0.key" = Concat <axis = 2> ("past_key_values.0.key", key)
+        "present.0.value" = Concat <axis = 2> ("past_key_values.0.value", x)
+        keys = Transpose <perm = [0, 1, 3, 2]> ("present.0.key")
+        scores = MatMul(query, keys)
+        rows = Shape <start = 2, end = 3> ("past_key_values.0.key")
+        diagonal = Squeeze(rows)
+        size = Shape(scores)
+        mask = Cast <to = 1> (attention_mask)
+        row = Unsqueeze(mask, axes12)
+        grid = Expand(row, size)
+        causal = Trilu <upper = 0> (grid, diagonal)
+        seen = Cast <to = 9> (causal)
+        masked = Where(seen, scores, hidden)
+        weights = Softmax(masked)
+        mixed = MatMul(weights, "present.0.value")
+        flat = Squeeze(mixed, axis1)
+        logits = MatMul(flat, head)
+    }"""
+    return onnx_model(
+        graph,
+        table=normal(VOCABULARY, 32) / 4,
+        head=normal(32, VOCABULARY),
+        step=np.float32(0.05),
+        first=np.float32(-0.1),
+        hidden=np.float32(-1e9),
+        axis1=np.int64([1]),
+        axes12=np.int64([1, 2]),
+        axes13=np.int64([1, 3]),
+    )
+
+
+class Tokenizer:
+    """Stands in for `tokenizers.Tokenizer`, with a token for each ASCII character."""
+
+    @classmethod
+    def from_file(cls, path):
+        return cls()
+
+    def encode(self, text):
+        return SimpleNamespace(ids=list(text.encode("ascii")))
+
+    def decode(self, ids):
+        return bytes(ids).decode("ascii")
+
+
+def detector():
+    graph = """(float[1,8,6] image) => (int64[n,3] rows) {
+        normalized = Mul(image, gain)
+        left, right = Split <axis = 2, num_outputs = 2> (normalized)
+        "/head/Concat_output_0" = Concat <axis = 2> (right, left)
+        boxes, classes = Split <axis = 2> ("/head/Concat_output_0", parts)
+        scores = Transpose <perm = [0, 2, 1]> (classes)
+        rows = NonMaxSuppression(boxes, scores, most)
+    }"""
+    return onnx_model(graph, gain=np.float32(0.5), parts=np.int64([4, 2]), most=np.int64([8]))
+
+
+def voice_detector():
+    graph = """(float[1,128] input, float[2,batch,128] state) => (float[2,batch,128] stateN, float y) {
+        stateN = Add(state, input)
+        y = ReduceMax <keepdims = 0> (stateN)
+    }"""
+    return onnx_model(graph)
+
+
+def write_all(folder):
+    shutil.copytree(ROOT / "models", folder / "models")
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    models = {
+        "model": layer(),
+        "a": layer(),
+        "b": layer(seed=1),
+        "classifier": classifier(),
+        "decoder": decoder(),
+        "detector": detector(),
+        "vad": voice_detector(),
+        "models/classifier": classifier(),
+        "models/encoder": onnx.load(EXAMPLE),
+    }
+    for name, model in models.items():
+        onnx.save(model, folder / f"{name}.onnx")
+    (folder / "model.mlir").write_text(STABLEHLO)
+    tflconv.convert({"encode": models["a"], "decode": models["b"]}, folder / "both.tflite")
+    tflconv.convert(models["b"], folder / "wrong.tflite")
+    (folder / "labels.txt").write_text("cat\ndog\nfox\nowl\n")
+    (folder / "tokenizer.json").write_text("{}")
+    for name in ("photos", "samples"):
+        (folder / name).mkdir()
+    for index in range(6):
+        pixels = np.random.default_rng(index).integers(0, 256, (20, 24, 3), np.uint8)
+        Image.fromarray(pixels).save(folder / "photos" / f"{index}.jpg")
+        np.savez(folder / "samples" / f"{index}.npz", image=normal(1, 3, 16, 16, seed=index))
