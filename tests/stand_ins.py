@@ -3,6 +3,7 @@
 import shutil
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import onnx
 from PIL import Image
@@ -11,11 +12,6 @@ import tflconv
 from tests.support import EXAMPLE, ROOT, normal, onnx_model
 
 VOCABULARY = 128
-STABLEHLO = """func.func public @main(%x: tensor<?x32x32x3xf32> loc("image")) -> tensor<?x32x32x3xf32> {
-  %size = stablehlo.get_dimension_size %x, dim = 0 : (tensor<?x32x32x3xf32>) -> tensor<i32>
-  %y = stablehlo.tanh %x : tensor<?x32x32x3xf32>
-  return %y : tensor<?x32x32x3xf32>
-}"""
 
 
 def layer(seed=0):
@@ -35,7 +31,7 @@ def classifier():
 
 
 def decoder():
-    """One layer of masked causal attention, whose scores fall with the distance."""
+    """One layer of masked causal attention, whose keys depend on their positions."""
     graph = """(int64[batch,new] input_ids, int64[batch,total] attention_mask,
             int64[batch,new] position_ids,
             float[batch,1,past,32] "past_key_values.0.key",
@@ -107,11 +103,17 @@ def detector():
 
 
 def voice_detector():
-    graph = """(float[1,128] input, float[2,batch,128] state) => (float[2,batch,128] stateN, float y) {
+    graph = """(float[1,128] input, float[2,batch,128] state)
+        => (float[2,batch,128] stateN, float y) {
         stateN = Add(state, input)
         y = ReduceMax <keepdims = 0> (stateN)
     }"""
     return onnx_model(graph)
+
+
+def stablehlo():
+    images = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 32, 32, 3"), np.float32)
+    return jax.export.export(jax.jit(jax.numpy.tanh))(images).mlir_module()
 
 
 def write_all(folder):
@@ -130,7 +132,7 @@ def write_all(folder):
     }
     for name, model in models.items():
         onnx.save(model, folder / f"{name}.onnx")
-    (folder / "model.mlir").write_text(STABLEHLO)
+    (folder / "model.mlir").write_text(stablehlo())
     tflconv.convert({"encode": models["a"], "decode": models["b"]}, folder / "both.tflite")
     tflconv.convert(models["b"], folder / "wrong.tflite")
     (folder / "labels.txt").write_text("cat\ndog\nfox\nowl\n")

@@ -20,6 +20,7 @@ from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
 import tflconv
+from benchmarks.speed import PEERS
 from tests import stand_ins
 from tests.support import EXAMPLE, ROOT, run_onnx
 from tflconv import cli
@@ -49,8 +50,8 @@ NOT_RUN = {
     "name: models": "it is for GitHub's runners",
     '#include "digits.h"': "it needs the sources of TensorFlow Lite Micro",
 }
-#: Options of other programs, which the docs mention.
-FOREIGN_FLAGS = {"--accelerator-config"}
+#: Vela's options, and those that the benchmark makes of its peers' names.
+OTHER_FLAGS = {"--accelerator-config", "--supported-ops-report", *(f"--{peer}" for peer in PEERS)}
 
 
 @cache
@@ -196,14 +197,14 @@ def test_the_options_that_it_names_exist(page):
     ours = {name: flags_of(command) | {"--help"} for name, command in COMMANDS.items()}
     theirs = {path.stem: flags_of_script(path) for path in (ROOT / "benchmarks").glob("*.py")}
     example = flags_of(typer.main.get_command(script(ROOT / "examples" / "generate.py")))
-    known = FOREIGN_FLAGS.union(example, *ours.values(), *theirs.values())
+    known = OTHER_FLAGS.union(example, *ours.values(), *theirs.values())
     codes = [code for _, code in examples(page)] + [x.content for x in inline(page, "code_inline")]
     for line in "\n".join(codes).splitlines():
         allowed = known
         if command := re.match(r"(?: *- run: )?(?:tflconv (\w+)|convert) ", line):
             allowed = ours[command[1] or "convert"]
         elif benchmark := re.match(r"python -m benchmarks\.(\w+)", line):
-            allowed = theirs[benchmark[1]]
+            allowed = theirs[benchmark[1]] | OTHER_FLAGS
         assert flags_in(line) <= allowed, line
 
 
