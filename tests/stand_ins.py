@@ -15,7 +15,7 @@ VOCABULARY = 128
 
 
 def layer(seed=0):
-    graph = "(float[seq,64] x) => (float[seq,64] y) { h = MatMul(x, w) y = Relu(h) }"
+    graph = "(float[batch,64] x) => (float[batch,64] y) { h = MatMul(x, w) y = Relu(h) }"
     return onnx_model(graph, w=normal(64, 64, seed=seed))
 
 
