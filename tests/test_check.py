@@ -1,6 +1,7 @@
 """`tflconv check`: pairing any file with its source, and judging it."""
 
 import json
+import sys
 
 import numpy as np
 import onnx
@@ -105,6 +106,15 @@ def test_bytes_and_inputs_in_the_layout_of_the_source(check):
     options = {"channels_last": "x", "input_types": {"x": "uint8"}, "mean": "90,120,130", "std": 50}
     assert check(source, "--mean=90,120,130", "--std=50", "--inputs=in.npz", **options)[0] == 0
     assert check(source, "--mean=130,120,90", "--std=50", **options)[0] == 3
+    assert "give --mean and --std" in " ".join(check(source, **options)[1]["notes"])
+
+
+def test_a_missing_runtime_is_no_failed_check(monkeypatch):
+    source = onnx_model("(float[2] x) => (y) { y = Relu(x) }")
+    model = tflconv.convert(source, target="micro")
+    monkeypatch.setitem(sys.modules, "tflite_micro", None)
+    with pytest.raises(tflconv.RunError, match="pip install tflite-micro"):
+        model.check()
 
 
 def test_each_part_of_a_quantized_output_must_keep_its_signal(check):

@@ -99,7 +99,7 @@ def test_public_functions_are_signatures_and_may_share_a_function():
         ({"a": LAYER, "b": SUM}, {"dim": {"sq": 1}}, "did you mean 'seq'"),
         ({"a": LAYER, "b": SUM}, {"signatures": {"b": {"seq": 1}}}, "no input has a dimension"),
         ({"a": LAYER, "b": SUM}, {"signatures": {"c": {}}}, "no entry point named 'c'"),
-        (COUNTER, {"state": {"h": "next"}}, "--shape h=SIZE,2"),
+        (COUNTER, {"state": {"h": "next"}}, "--dim N=1"),
         (COUNTER, {"state": {"h": "nxt"}}, "did you mean 'next'"),
         (COUNTER, {"state": {"h*": "next"}}, r"number of '\*'"),
         (CACHED, {"state": {"past_k": "y"}, "dim": {"past": 2, "new": 1}}, "cannot be one"),

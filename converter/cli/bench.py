@@ -30,7 +30,7 @@ def bench_command(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure FILE in LiteRT: latency, memory, and the ops left outside XNNPACK."""
+    """Measure FILE's latency, memory and use of XNNPACK."""
     with reporting(file, as_json):
         from tflconv.model import protect_inputs
         from tflconv.texts import saving

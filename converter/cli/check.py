@@ -49,7 +49,7 @@ def check_command(
     reproducer: ReproducerOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Compare FILE, whoever wrote it, with its SOURCE, and name the first node that diverges."""
+    """Compare FILE with its SOURCE, and name the node that diverges."""
     with reporting(" ".join(models), as_json):
         from tflconv.ir.inputs import InputSizes
         from tflconv.ir.normalization import normalization

@@ -32,7 +32,7 @@ def ci_command(
     markdown: Annotated[Path | None, option("--markdown", "FILE.md", "Write a summary.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Convert and check the models that a project lists, and hold them to their budgets."""
+    """Convert a project's models, and hold them to their budgets."""
     with reporting(project or "ci", as_json):
         from tflconv.model import protect_inputs
         from tflconv.texts import saving

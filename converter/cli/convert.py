@@ -67,7 +67,11 @@ def convert_command(
     ] = False,
     quantize: Annotated[
         str | None,
-        option("--quantize", "SCHEME", "float16, int8-dynamic, int4, int8, int16x8 and others."),
+        option(
+            "--quantize",
+            "SCHEME",
+            "float16, bfloat16, int8-weights, int8-dynamic or int4; with samples, int8 or int16x8.",
+        ),
     ] = None,
     recipe: Annotated[
         Path | None, option("--recipe", "FILE.toml", "Give some ops other schemes.")
@@ -209,6 +213,8 @@ def convert_command(
         if page:
             report = converted.report(page, report)
             show(f"{'report':9} {printable(str(page))}")
+            if report is None:
+                print("warning: nothing was checked; the page says why", file=sys.stderr)
         if report is not None:
             result["check"] = present(report, reproducer, as_json, inputs)
         if as_json:

@@ -19,7 +19,7 @@ def inspect_command(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show what is in FILE: signatures, ops, and where its bytes and arithmetic go."""
+    """Show FILE's signatures, ops, bytes and arithmetic."""
     with reporting(file, as_json):
         from tflconv.legalize.target import load_target
         from tflconv.model import protect_inputs

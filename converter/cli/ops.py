@@ -13,7 +13,7 @@ def ops_command(
     model: Annotated[Path | None, typer.Argument(metavar="[MODEL]", readable=False)] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """List the supported ONNX ops and their limits, or what MODEL lacks."""
+    """List the supported ONNX ops, or what stops MODEL from converting."""
     with reporting(model or Path("ops"), as_json):
         from tflconv.tools import support
 

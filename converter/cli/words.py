@@ -33,6 +33,8 @@ def sizes(text: str) -> list[int | None]:
 
 def sources(words: list[str]) -> dict[str, Path]:
     """By signature. A lone model has the key ""."""
+    if len(words) == 2 and words[1].endswith(".tflite") and "=" not in "".join(words):
+        raise bad_option("the output needs -o before it", f"write {words[0]} -o {words[1]}")
     found: dict[str, Path] = {}
     for word in words:
         name, equals, path = word.partition("=")

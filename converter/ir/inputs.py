@@ -54,7 +54,7 @@ class InputSizes(NamedTuple):
             shown = ", ".join(str(size) or "?" for size in stated)
             raise bad_option(
                 f"--shape: {list(given)} does not fit '{name}', which is [{shown}]",
-                "only open sizes can be set; export the model again to change a fixed one",
+                "list sizes in the source's order; to change a fixed one, export the model again",
             )
         return tuple(
             _dim(old if new is None else new) for old, new in zip(stated, given, strict=True)

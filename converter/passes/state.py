@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from tflconv.ir.build import narrow, reshape
 from tflconv.ir.diagnostics import bad_option, suggestion, warn
-from tflconv.ir.dims import at_most, differ
+from tflconv.ir.dims import at_most, differ, symbol_of
 from tflconv.ir.function import RESET_SIGNATURE, Module, Signature, State
 from tflconv.ir.node import Value
 from tflconv.ir.ops.movement import Concat
@@ -77,9 +77,11 @@ def _state(name: str, output: str, uses: _Uses) -> State:
             raise _mismatch(name, output, readers)
         else:
             example = ",".join(str(n) if isinstance(n, int) else "SIZE" for n in readers[0].shape)
+            label = symbol.name if (symbol := symbol_of(sizes[0])) else ""
+            way = f"--dim {label}=1" if label else f"--shape {name}={example}"
             raise bad_option(
                 f"--state: the size of '{name}', {readers[0].type}, is open on axis {axis}",
-                f"give it, as in --shape {name}={example}",
+                f"give it, as in {way}",
             )
     return State(name, output, readers[0].type._replace(shape=tuple(shape)), tuple(open_axes))
 

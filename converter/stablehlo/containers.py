@@ -9,7 +9,7 @@ from typing import Any
 
 from flatbuffers.table import Table
 
-from tflconv.ir.diagnostics import refusal
+from tflconv.ir.diagnostics import bad_option, refusal
 from tflconv.stablehlo import bytecode
 
 _BYTECODE = b"ML\xefR"
@@ -63,7 +63,7 @@ def _disassembled(data: memoryview) -> memoryview:
 
     if not find_spec("jaxlib"):
         cause = "reading StableHLO bytecode and jax.export files needs jaxlib"
-        raise refusal(cause, "pip install jaxlib, or convert the module's text")
+        raise bad_option(cause, "pip install jaxlib, or convert the module's text")
     command = [sys.executable, "-P", "-S", bytecode.__file__]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     child = subprocess.run(command, input=data, capture_output=True, env=environment)

@@ -14,6 +14,7 @@ from tflconv.ir.types import i32, i64
 from tflconv.passes.input_types import Retyped
 from tflconv.sources import Source
 from tflconv.tflite.tables import read_tables
+from tflconv.tools.channel import ON_MICRO
 from tflconv.tools.compare import CheckReport, Divergence, Run, compare, compare_noise, slack_of
 from tflconv.tools.feeds import bind_inputs, load_feeds, trial_count
 from tflconv.tools.gpu_check import overflow_notes, why_not_on_gpu
@@ -40,6 +41,8 @@ def check_file(path: Path, origin: Origin, summary: Summary, inputs: Inputs) -> 
         arrays = inputs if isinstance(inputs, Mapping) else load_feeds(Path(inputs))
         given = _bound({key: summary["signatures"][key] for key in origin.entries}, arrays)
     subject, notes = _subject(path, origin, summary), list[str]()
+    if subject.target in ON_MICRO:
+        require("tflite_micro")
     if subject.target == "gpu":
         notes += filter(None, [why_not_on_gpu(summary)])
         subject = subject._replace(target=None) if notes else subject

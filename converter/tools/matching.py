@@ -148,3 +148,6 @@ def notes_on(pairing: Pairing) -> Iterator[str]:
             facts += [port.stored.dtype.name] * bool(port.retyped or port.stored.quantization)
             if facts:
                 yield f"the file's {side} for '{name}' is {', '.join(facts)}"
+            grid = port.stored.quantization
+            if side == "input" and not port.retyped and grid and grid.scales == (1,):
+                yield f"if the file normalizes the pixels of '{name}', give --mean and --std"

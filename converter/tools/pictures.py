@@ -64,7 +64,7 @@ class Pictures:
         try:
             from PIL import Image, ImageOps
         except ImportError:
-            raise bad_option("images need Pillow", "pip install 'tflconv[images]'") from None
+            raise bad_option("images need Pillow", "pip install pillow") from None
         try:
             with Image.open(path) as stored:
                 image = ImageOps.exif_transpose(stored)
