@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tflconv.ir.diagnostics import ConversionError, bad_option, suggestion
+from tflconv.ir.diagnostics import ConversionError, OptionError, Problem, bad_option, suggestion
 from tflconv.ir.function import Module, Signature
 from tflconv.ir.inputs import DeclaredShape, InputSizes, input_sizes
 from tflconv.sources import Source, not_for_tflite
@@ -52,7 +52,10 @@ def load_entries(
             cause = f"--signature: the model has no entry point named '{base}'"
             raise bad_option(cause, f"{suggestion(base, plain)} For a new name, write NEW=OLD")
         own = _own_sizes(given)
-        loaded = loader.load(sizes.overridden_by(own), own, base)
+        try:
+            loaded = loader.load(sizes.overridden_by(own), own, base)
+        except OptionError as error:
+            raise OptionError(_of_signature(key, own, p) for p in error.problems) from None
         derived.setdefault(base, {})[key] = loaded.get(base) or next(iter(loaded.values()))
     sizes.check_names(loader.inputs)
     groups = (derived.get(base) or {base: found[base]} for base in plain)
@@ -62,6 +65,14 @@ def load_entries(
     module = Module({key: signature for key, (signature, _) in found.items()})
     module = module._replace(metadata=loader.metadata)
     return Loaded(module, {key: entry for key, (_, entry) in found.items()}, loader.files)
+
+
+def _of_signature(key: str, own: InputSizes, problem: Problem) -> Problem:
+    """A fault in a signature's own sizes is none of `--dim` or `--shape`."""
+    flag, _, cause = problem.cause.partition(":")
+    is_own = any(f"'{name}'" in cause for name in (*own.shapes, *own.dims))
+    is_misnamed = is_own and flag in ("--dim", "--shape")
+    return problem._replace(cause=f"--signature {key}:{cause}") if is_misnamed else problem
 
 
 def _own_sizes(given: Mapping[str, Any]) -> InputSizes:

@@ -179,7 +179,8 @@ def _warn_of_floats(plan: Plan) -> None:
 
 
 def _summary(outcome: Outcome, least: float | None) -> dict[str, Any]:
-    schemes = Counter(s for s in outcome.plan.schemes.values() if s != FLOAT32)
+    nodes = dict.fromkeys((op.location.name, s) for op, s in outcome.plan.schemes.items())
+    schemes = Counter(scheme for _, scheme in nodes if scheme != FLOAT32)
     summary = {"schemes": dict(schemes.most_common()), "recipe": outcome.plan.recipe.as_toml()}
     if outcome.snr_db is None:
         return summary
