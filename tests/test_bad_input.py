@@ -16,12 +16,12 @@ from onnx import TensorProto, helper
 from typer.testing import CliRunner
 
 import tflconv
-from tests.support import EXAMPLE, ROOT, assert_close, normal, onnx_model
+from tests.support import EXAMPLE, ROOT, assert_close, convert_and_compare, normal, onnx_model
 from tests.test_interface import convert
 from tests.test_onnx_flow import with_functions
 from tests.test_stablehlo_containers import TWO_FUNCTIONS
 from tflconv import cli
-from tflconv.ir import limits, node
+from tflconv.ir import dims, limits, node
 from tflconv.schema.reader import read_model
 from tflconv.schema.writer import Blob, write_model
 from tflconv.stablehlo import parser, scanner
@@ -233,6 +233,9 @@ BROKEN = {
     "written out in 65,536 parts": "(float[1,2,2] x) => (y) { y = LRN<size=65536>(x) }",
     "written out in 4,294,967,296 parts": """(float[1,1,h,w] x) => (i) {
         y, i = MaxPool<kernel_shape=[65536,65536]>(x) }""",
+    "no element to pick": "(float[0,0] x) => (y) { y = ArgMin(x) }",
+    "more than 50,000 terms": """(float[a,b,c,d,e,f,g,h,i,j] x, int64[3] axes) => (y) {
+        y = ReduceSum<keepdims=0>(x, axes) }""",
     "two inputs are named 'x'": "(float[1] x, float[2] x) => (y) { y = Neg(x) }",
     "an output has no name": '(float[1] x) => (y, "") { y, "" = Dropout(x) }',
 }
@@ -295,6 +298,11 @@ def test_a_size_that_is_squared_again_and_again():
     steps = "".join(f"s{i + 1} = Mul(s{i}, s{i}) " for i in range(40))
     model = tflconv.convert(onnx_model(f"(float[n] x) => (s40) {{ s0 = Shape(x) {steps} }}"))
     assert model(normal(1))["s40"] == [1]
+
+
+def test_run_time_axes_of_a_high_rank():
+    graph = "(float[3,2,4,2,5] x, int64[2] axes) => (y) { y = ReduceSum<keepdims=0>(x, axes) }"
+    convert_and_compare(graph, inputs=[{"axes": [0, 3]}, {"axes": [-1, 2]}])
 
 
 def test_a_step_beyond_32_bits():
@@ -376,7 +384,9 @@ def test_the_limits_are_stated():
     text = (ROOT / "docs" / "limits.md").read_text(encoding="utf-8")
     numbers = [value for name, value in vars(limits).items() if name.startswith("MAX_")]
     numbers += [node.GROWTH_LIMIT, node.MAX_REUSE, scanner.MAX_NESTING, parser.MAX_RESULTS]
-    assert [n for n in [*numbers, importer.MAX_NESTING] if f" {n:,} " not in text] == []
+    assert [
+        n for n in [*numbers, importer.MAX_NESTING, dims.MAX_TERMS] if f" {n:,} " not in text
+    ] == []
 
 
 # ---- Text ----------------------------------------------------------------------------------

@@ -13,11 +13,15 @@ from itertools import count
 from operator import attrgetter, floordiv
 from typing import TYPE_CHECKING, TypeAlias
 
+from tflconv.ir.diagnostics import Unsupported
+
 if TYPE_CHECKING:
     from tflconv.ir.node import Value
 
 #: LiteRT's sizes are 32-bit.
 MAX_SIZE = 2**31 - 1
+#: Of a product of polynomials. Axes that arrive at run time multiply them quickly.
+MAX_TERMS = 50_000
 
 _serials = count()
 _by_age = attrgetter("serial")
@@ -108,6 +112,11 @@ class Poly:
         if not isinstance(other, _DIM_TYPES):
             return NotImplemented
         if (total := self.products.get(other)) is None:
+            if len(self.terms) * len(terms_of(other)) > MAX_TERMS:
+                raise Unsupported(
+                    f"its sizes grow into an expression of more than {MAX_TERMS:,} terms",
+                    "store its axes and sizes as constants, or fix the inputs' sizes with --shape",
+                )
             total = self.products[other] = _collect(
                 (tuple(sorted(left + right, key=_by_age)), a * b)
                 for left, a in self.terms.items()

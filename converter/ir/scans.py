@@ -1,18 +1,22 @@
 """Running results along an axis, and ops along an axis that is chosen at run time."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
+from tflconv.ir import constants
 from tflconv.ir.build import narrow, pad, reshape, size_of
 from tflconv.ir.constants import const
 from tflconv.ir.dims import (
     MAX_SIZE,
     Dim,
     Dims,
+    Symbol,
     dim_clip,
     dim_min,
     is_equal,
     is_less,
     product,
+    terms_of,
     upper_bound,
 )
 from tflconv.ir.node import Value, normal_axis
@@ -52,13 +56,22 @@ def flagged_size(shape: Dims, flags: Dims) -> Dim:
     return product(1 + flag * (size - 1) for size, flag in zip(shape, flags, strict=True))
 
 
+def abbreviated(shape: Sequence[Dim]) -> Sequence[Dim]:
+    """A symbol for each size, where their product would be too long to write out."""
+    if math.prod(len(terms_of(n)) for n in shape) < 200:
+        return shape
+    return [
+        n if isinstance(n, int) else Symbol(origin=constants.sizes([n], i32)).dim for n in shape
+    ]
+
+
 def around_axis(x: Value, axis: Dim) -> Value:
     """`x` as [before, size, after], so that a run-time axis becomes axis 1."""
     at = axis % x.rank
     groups = zip(
         *((is_less(a, at), is_equal(a, at), is_less(at, a)) for a in range(x.rank)), strict=True
     )
-    sizes = [flagged_size(x.shape, flags) for flags in groups]
+    sizes = abbreviated([flagged_size(x.shape, flags) for flags in groups])
     return reshape(
         x,
         (

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tflconv.ir.diagnostics import Invalid
 from tflconv.ir.node import Axes, Axis, Value
 from tflconv.ir.ops.axiswise import AxisWise, OnLastAxis, resized, with_sizes
 from tflconv.ir.types import Array, Type, i32
@@ -81,6 +82,8 @@ class ArgExtreme(AxisWise):
     axis: Axis
 
     def infer(self) -> Type:
+        if self.x.shape[self.axis] == 0:
+            raise Invalid(f"axis {self.axis} of {self.x.type} has no element to pick")
         return Type(i32, resized(self.x.shape, [self.axis], [1]))
 
 

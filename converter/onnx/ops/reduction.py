@@ -28,6 +28,7 @@ from tflconv.ir.ops.elementwise import Abs, Exp, Log, Mul, Sqrt
 from tflconv.ir.ops.movement import Reverse
 from tflconv.ir.ops.reduction import ArgExtreme, ArgMax, ArgMin, CumSum, Prod, ReduceMax, ReduceMin
 from tflconv.ir.scans import (
+    abbreviated,
     along_axis,
     around_axis,
     axis_flags,
@@ -46,13 +47,13 @@ def _over(fold: Fold, x: Value, axes: Dims) -> Value:
     if is_static(axes):
         return fold(x, sorted({normal_axis(a, x.rank) for a in static(axes)}))
     if 0 in x.shape:  # whatever the axes are, each result is that of no elements
-        sizes = zip(x.shape, _named(axes, x.rank), strict=True)
+        axiswise = zip(x.shape, _named(axes, x.rank), strict=True)
         nothing = fold(reshape(x, (0,)), [0])
-        return broadcast_to(nothing, [flag + (1 - flag) * size for size, flag in sizes])
+        return broadcast_to(nothing, [flag + (1 - flag) * size for size, flag in axiswise])
     for axis in axes:
         flags = axis_flags(axis, x.rank)
         shape = [flag + (1 - flag) * size for size, flag in zip(x.shape, flags, strict=True)]
-        x = reshape(fold(around_axis(x, axis), [1]), shape)
+        x = reshape(fold(around_axis(x, axis), [1]), abbreviated(shape))
     return x
 
 
@@ -69,7 +70,7 @@ def _without(x: Value, axes: Dims) -> Value:
     for size, flag in zip(x.shape, _named(axes, x.rank), strict=True):
         shape = [n + (1 - flag) * is_equal(kept, at) * size for at, n in enumerate(shape)]
         kept += 1 - flag
-    return reshape(x, shape)
+    return reshape(x, abbreviated(shape))
 
 
 def _as_float(x: Value) -> Value:
