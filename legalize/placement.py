@@ -191,6 +191,7 @@ def _with_exits(placement: Placement) -> Function | None:
     """The delegate fuses a normalization even if its mean is needed outside, unless by a copy."""
     function, inside = placement.function, {op for run in placement.taken() for op in run}
     shared = {x for op in inside for x in op.operands if x in inside and x.dtype is f32 and x.rank}
+    shared = {x for x in shared if operator_code(x) != "CONCATENATION"}  # such as a cache
     leaving = [*(x for op in function.nodes if op not in inside for x in op.operands)]
     if not (shared := shared & {*leaving, *function.results}):
         return None
