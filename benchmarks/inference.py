@@ -11,9 +11,9 @@ from benchmarks.cases import Case
 from tflconv.files import map_file
 from tflconv.ir.types import Array
 from tflconv.tools.bench import Entry, Report, delegation, profile, read_file
-from tflconv.tools.compare import compare
-from tflconv.tools.feeds import load_feeds
-from tflconv.tools.runtime import Feeds, RunError, Runtime
+from tflconv.tools.checking.compare import compare
+from tflconv.tools.running.feeds import load_feeds
+from tflconv.tools.running.runtime import Feeds, RunError, Runtime
 
 _ROUNDS = 9
 

@@ -19,7 +19,7 @@ from benchmarks.fidelity import SAME_OBJECT, Fidelity, first_output, references,
 from benchmarks.tables import Cell, table
 from tflconv.ir.diagnostics import ConversionError, printable
 from tflconv.ir.function import DEFAULT_SIGNATURE
-from tflconv.tools.runtime import RunError, Runtime
+from tflconv.tools.running.runtime import RunError, Runtime
 
 OURS = "tflconv"
 _SCRIPT = Path(__file__).resolve().with_name("quantization_peer.py")

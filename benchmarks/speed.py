@@ -23,7 +23,7 @@ from benchmarks.inference import Contender, expected_outputs, onnx_runtime, race
 from benchmarks.tables import Cell, ratio, table
 from tflconv.ir.diagnostics import ConversionError, printable
 from tflconv.tools.bench import Report
-from tflconv.tools.runtime import RunError
+from tflconv.tools.running.runtime import RunError
 
 OURS, ORT = "tflconv", "ONNX Runtime"
 

@@ -11,18 +11,18 @@ if TYPE_CHECKING:
     from tflconv.api import convert
     from tflconv.ir.diagnostics import ConversionError, Problem
     from tflconv.model import Model
-    from tflconv.tools.compare import CheckReport
-    from tflconv.tools.runtime import RunError
+    from tflconv.tools.checking.compare import CheckReport
+    from tflconv.tools.running.runtime import RunError
 
 __all__ = ["CheckReport", "ConversionError", "Model", "Problem", "RunError", "convert", "plugin"]
 __version__ = "0.1.0"
 
 _HOMES = {
-    "CheckReport": "tools.compare",
+    "CheckReport": "tools.checking.compare",
     "ConversionError": "ir.diagnostics",
     "Model": "model",
     "Problem": "ir.diagnostics",
-    "RunError": "tools.runtime",
+    "RunError": "tools.running.runtime",
     "convert": "api",
 }
 

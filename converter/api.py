@@ -1,50 +1,47 @@
 """`tflconv.convert`."""
 
-import gc
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
-from threading import Lock
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tflconv.entries import SignatureSizes, families_of, load_entries
 from tflconv.export import export_model
 from tflconv.files import replacing
+from tflconv.ir.collector import rare_collections
 from tflconv.ir.diagnostics import bad_option, collecting_warnings, refusal, refusing
 from tflconv.ir.examples import Assignment, example_sizes
 from tflconv.ir.extensions import Extensions, extended
 from tflconv.ir.function import Module
-from tflconv.ir.inputs import input_sizes
+from tflconv.ir.inputs import InputSizes, input_sizes
 from tflconv.ir.loops import unrolling
 from tflconv.ir.normalization import Numbers
-from tflconv.ir.printer import format_module
 from tflconv.ir.progress import Progress
 from tflconv.legalize.input_types import retype_lowered_inputs
 from tflconv.model import Model, header_for, protect_inputs, scratch_file
 from tflconv.passes.input_types import retype_inputs, retyped_inputs
 from tflconv.passes.interface import move_channels_last
 from tflconv.passes.state import declare_state
-from tflconv.pipeline import Observer, aim_at, finish, to_kernels
+from tflconv.pipeline import aim_at, dumper, finish, placed, to_kernels
 from tflconv.plugin import Rule
 from tflconv.quant.request import Request
 from tflconv.schema.fields import Table
 from tflconv.schema.writer import write_model
-from tflconv.sources import not_for_tflite, open_source
-from tflconv.tools.labels import Labels
-from tflconv.tools.metadata import Describer
-from tflconv.tools.origin import Origin
-from tflconv.tools.summary import summarize
+from tflconv.sources import Source, not_for_tflite, open_source
+from tflconv.tools.checking.origin import Origin
+from tflconv.tools.describing.labels import Labels
+from tflconv.tools.describing.metadata import Describer
+from tflconv.tools.summary import Summary, summarize
 
 if TYPE_CHECKING:
     import jax
     import onnx
     import torch
 
-    from tflconv.legalize.aim import Aim
-    from tflconv.tools.quantizing import Quantizer
+    from tflconv.legalize.targets.aim import Aim
+    from tflconv.tools.quantizing.options import Quantizer
 
     Convertible: TypeAlias = (
         str
@@ -58,25 +55,10 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-#: For each conversion that is running, the collector's thresholds from before the first of them.
-_thresholds: list[tuple[int, int, int]] = []
-_thresholds_lock = Lock()
-
-
 @contextmanager
 def _long_work() -> Iterator[None]:
-    """One line for all progress bars, and few searches for garbage in graphs that hold little."""
-    with _thresholds_lock:
-        _thresholds.append(before := _thresholds[0] if _thresholds else gc.get_threshold())
-        gc.set_threshold(before[0] and max(before[0], 100_000))
-    try:
-        with Progress("converting"), refusing():
-            yield
-    finally:
-        with _thresholds_lock:
-            _thresholds.pop()
-            if not _thresholds:
-                gc.set_threshold(*before)
+    with rare_collections(), Progress("converting"), refusing():
+        yield
 
 
 @_long_work()
@@ -159,72 +141,93 @@ def convert(
         dump_ir: A folder for the IR after each pass.
     """
     started = time.perf_counter()
-    sizes = input_sizes(shape or {}, dim or {})
-    named = source if isinstance(source, Mapping) else {"": source}
-    if not named:
-        raise bad_option("there is no model to convert", "give at least one")
-    sources = {key: open_source(each) for key, each in named.items()}
+    path = None if output is None else Path(output)
+    is_c = path is not None and header_for(path) is not None
+    sizes, sources = input_sizes(shape or {}, dim or {}), _sources(source)
     kept, custom = _names(keep_composites), _names(custom_ops)
     extensions = Extensions(_by_name(rules), kept, custom, portable, allow_custom_ops)
     request = Request(
         quantize, recipe, calibration, statistics, save_statistics, ranges, io_type, min_snr
     )
-    is_c = output is not None and header_for(Path(output)) is not None
-    observe = _dumper(Path(dump_ir)) if dump_ir else _unobserved
+    observe = dumper(Path(dump_ir)) if dump_ir else _unobserved
     target = "micro" if is_c and target is None else target
-    is_aimed = strict or any(option is not None for option in (target, min_runtime, times))
-    aim = aim_at(target, min_runtime, strict, times, bool(dump_ir)) if is_aimed else None
+    aim = aim_at(target, min_runtime, strict, times, bool(dump_ir))
     unroll = unroll or bool(aim and aim.target.static)
+
     with collecting_warnings() as warnings, unrolling(unroll), extended(extensions):
         describer = Describer(labels, description, mean, std)
         quantizer = _quantizer(request, mean, std, aim)
         aim = aim._replace(preview=quantizer.preview) if aim and quantizer else aim
-        starts, ends = _names(from_tensors), _names(to_tensors)
-        if starts or ends or max_detections is not None:
-            from tflconv.tools.editing import edit_sources
 
-            sources, sizes = edit_sources(sources, sizes, starts, ends, max_detections)
+        cuts = _names(from_tensors), _names(to_tensors)
+        sources, sizes = _edited(sources, sizes, *cuts, max_detections)
         imported, entries, files = load_entries(sources, sizes, signatures or {})
-        if imported.original and (channels_last or state):
-            raise not_for_tflite("--state" if state else "--channels-last")
         extensions.check_names()
         files += [*request.files, *describer.files, *(aim.files if aim else ())]
         for written in filter(None, (output, save_statistics)):
             protect_inputs(Path(written), files)
+
+        if imported.original and (channels_last or state):
+            raise not_for_tflite("--state" if state else "--channels-last")
         module, turned = move_channels_last(imported, _names(channels_last))
         retyped = retyped_inputs(module, input_types or {}, mean, std)
         retype = retype_lowered_inputs if imported.original else retype_inputs
         module = declare_state(retype(module, input_types or {}, mean, std), state or {})
-        observe("import", module)
         imported, example = imported._replace(state=module.state), _example(imported)
+        observe("import", module)
+
         module = to_kernels(module, observe, aim)
         quantized = quantizer.run(module, example, families_of(entries)) if quantizer else None
         if quantized:
             module = quantized.plan.apply()
             observe("quantize", module)
-        lowered, plan = describer.apply(finish(module, observe, aim), retyped), None
-        if aim:
-            from tflconv.legalize.placement import place
+        module = describer.apply(finish(module, observe, aim), retyped)
+        module, plan = placed(module, aim, example)
 
-            lowered, plan = place(lowered, aim, example)
-
-    tables = export_model(lowered, example)
-    path, owner = scratch_file() if output is None or is_c else (Path(output), None)
-    _write(tables, path)
-    seconds = time.perf_counter() - started
-    summary = summarize(lowered, tables, path.stat().st_size, seconds, warnings)
+    tables = export_model(module, example)
+    file, owner = scratch_file() if path is None or is_c else (path, None)
+    _write(tables, file)
+    summary = summarize(
+        module, tables, file.stat().st_size, time.perf_counter() - started, warnings
+    )
     summary |= {"quantization": quantized.summary} if quantized else {}
-    summary |= {"target": plan} if plan else {}
-    if plan and plan["name"] == "micro":
-        from tflconv.tools.arena import add_arena
-
-        add_arena(summary, path)
-    origin = Origin(entries, files, imported, turned, retyped, lowered, quantized, extensions)
-    model = Model(path.absolute(), owner, summary, origin)
-    if output is not None and is_c:
-        with _writing(Path(output)):
-            model.save(output)
+    summary |= _target_summary(plan, file) if plan else {}
+    origin = Origin(entries, files, imported, turned, retyped, module, quantized, extensions)
+    model = Model(file.absolute(), owner, summary, origin)
+    if path and is_c:
+        with _writing(path):
+            model.save(path)
     return model
+
+
+def _sources(given: Any) -> dict[str, Source]:
+    named = given if isinstance(given, Mapping) else {"": given}
+    if not named:
+        raise bad_option("there is no model to convert", "give at least one")
+    return {key: open_source(each) for key, each in named.items()}
+
+
+def _edited(
+    sources: dict[str, Source],
+    sizes: InputSizes,
+    starts: list[str],
+    ends: list[str],
+    max_detections: int | None,
+) -> tuple[dict[str, Source], InputSizes]:
+    if not starts and not ends and max_detections is None:
+        return sources, sizes
+    from tflconv.tools.editing import edit_sources
+
+    return edit_sources(sources, sizes, starts, ends, max_detections)
+
+
+def _target_summary(plan: dict[str, Any], file: Path) -> Summary:
+    summary = {"target": plan}
+    if plan["name"] == "micro":
+        from tflconv.tools.micro.arena import add_arena
+
+        add_arena(summary, file)
+    return summary
 
 
 def _quantizer(
@@ -232,7 +235,7 @@ def _quantizer(
 ) -> "Quantizer | None":
     if all(option is None for option in request):
         return None
-    from tflconv.tools.quantizing import Quantizer
+    from tflconv.tools.quantizing.options import Quantizer
 
     return Quantizer(request, mean, std, aim and aim.target)
 
@@ -273,18 +276,3 @@ def _by_name(rules: Iterable[Rule]) -> dict[str, list[Callable[..., Any]]]:
 
 def _unobserved(name: str, module: Module) -> None:
     pass
-
-
-def _dumper(folder: Path) -> Observer:
-    numbers = count()
-
-    def dump(name: str, module: Module) -> None:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            with replacing(folder / f"{next(numbers):02}-{name}.ir") as file:
-                file.write(format_module(module).encode())
-        except OSError as error:
-            cause = f"--dump-ir: '{folder}' cannot be written: {error.strerror}"
-            raise bad_option(cause, "name a folder that can be created") from None
-
-    return dump

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 from tflconv.files import is_same_file, replacing
 from tflconv.ir.diagnostics import bad_option, suggestion
 from tflconv.ir.types import Array
-from tflconv.tools.origin import Origin
+from tflconv.tools.checking.origin import Origin
 from tflconv.tools.summary import Summary, format_summary
 
 if TYPE_CHECKING:
-    from tflconv.tools.compare import CheckReport
-    from tflconv.tools.runtime import Runtime
+    from tflconv.tools.checking.compare import CheckReport
+    from tflconv.tools.running.runtime import Runtime
 
 
 def protect_inputs(output: Path, inputs: Iterable[Path]) -> None:
@@ -65,7 +65,7 @@ class Model:
         """
         protect_inputs(Path(path), self._origin.files)
         if header := header_for(Path(path)):
-            from tflconv.tools.c_source import write_c_source
+            from tflconv.tools.micro.c_source import write_c_source
 
             protect_inputs(header, self._origin.files)
             write_c_source(self._path, self._origin.lowered, Path(path), header)
@@ -88,8 +88,8 @@ class Model:
             raise bad_option(cause, suggestion(name, signatures))
 
         def run(*inputs: Any, **named_inputs: Any) -> dict[str, Array]:
-            from tflconv.tools.feeds import bind_inputs
-            from tflconv.tools.runtime import Runtime
+            from tflconv.tools.running.feeds import bind_inputs
+            from tflconv.tools.running.runtime import Runtime
 
             feeds = bind_inputs(signatures[name]["inputs"], inputs, named_inputs)
             if self._runtime is None or not self._runtime.is_alive:
@@ -106,13 +106,13 @@ class Model:
 
         `inputs` are arrays by name, or an `.npz` file of them. The default is seeded random ones.
         """
-        from tflconv.tools.check import check_file
+        from tflconv.tools.checking.check import check_file
 
         return check_file(self._path, self._origin, self._summary, inputs)
 
     def layer_errors(self) -> list[dict[str, Any]]:
         """Each quantized op's ratio of signal to noise, alone and accumulated, worst first."""
-        from tflconv.tools.layer_errors import layer_errors
+        from tflconv.tools.quantizing.layer_errors import layer_errors
 
         quantized = self._origin.quantized
         if not (quantized and quantized.work.samples):
@@ -127,8 +127,8 @@ class Model:
 
         Without `check` it runs one, if the runtimes are installed. Gives the check that it shows.
         """
-        from tflconv.tools.report import write_conversion
-        from tflconv.tools.runtime import RunError
+        from tflconv.tools.describing.report import write_conversion
+        from tflconv.tools.running.runtime import RunError
 
         protect_inputs(Path(path), [self._path, *self._origin.files])
         try:
@@ -139,7 +139,7 @@ class Model:
         return None if isinstance(verdict, str) else verdict
 
     def _repr_html_(self) -> str:
-        from tflconv.tools.report import notebook_html
+        from tflconv.tools.describing.report import notebook_html
 
         return notebook_html(self._summary)
 

@@ -3,10 +3,15 @@
 import os
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from tflconv.files import replacing
+from tflconv.ir.diagnostics import bad_option
+from tflconv.ir.examples import Assignment
 from tflconv.ir.function import Function, Module
+from tflconv.ir.printer import format_module
 from tflconv.ir.progress import progress
 from tflconv.ir.rewrite import Rule, Rules, rewrite
 from tflconv.ir.verify import verify
@@ -32,7 +37,7 @@ from tflconv.quant.absorb import absorb_quantization
 from tflconv.quant.dynamic import raise_dynamic_layers
 
 if TYPE_CHECKING:
-    from tflconv.legalize.aim import Aim
+    from tflconv.legalize.targets.aim import Aim
 
 Pass = Callable[[Module], Module]
 Observer = Callable[[str, Module], None]
@@ -80,11 +85,11 @@ def _run(passes: list[tuple[str, Pass]], module: Module, observe: Observer | Non
 
 def _toward(aim: "Aim", observe: Observer | None) -> list[tuple[str, Pass]]:
     """`TO_KERNELS`, as a target changes it."""
-    from tflconv.legalize.float16 import SURVIVE_FLOAT16
-    from tflconv.legalize.forms import short_fix_up
-    from tflconv.legalize.plan import retarget
-    from tflconv.legalize.repairs import repair
-    from tflconv.legalize.short_outputs import shorten_outputs
+    from tflconv.legalize.targets.float16 import SURVIVE_FLOAT16
+    from tflconv.legalize.targets.forms import short_fix_up
+    from tflconv.legalize.targets.plan import retarget
+    from tflconv.legalize.targets.repairs import repair
+    from tflconv.legalize.targets.short_outputs import shorten_outputs
 
     passes = dict(TO_KERNELS)
     if aim.target.rows is not None:  # XNNPACK will not run it
@@ -113,7 +118,7 @@ def finish(module: Module, observe: Observer | None = None, aim: "Aim | None" = 
     """Make a module of TFL ops ready to be written."""
     passes = FINISH
     if aim and aim.rewrites:
-        from tflconv.legalize.repairs import repair
+        from tflconv.legalize.targets.repairs import repair
 
         again = partial(repair, aim=aim._replace(preview=None), is_final=True)
         passes = [FINISH[0], ("repair", _each(again)), *FINISH[1:]]
@@ -128,10 +133,13 @@ def aim_at(
     strict: bool = False,
     times: str | os.PathLike[str] | None = None,
     shows_alternatives: bool = False,
-) -> "Aim":
-    from tflconv.legalize.aim import Aim
-    from tflconv.legalize.target import load_target
-    from tflconv.legalize.times import load_times
+) -> "Aim | None":
+    """None for a plain conversion."""
+    if not strict and target is min_runtime is times is None:
+        return None
+    from tflconv.legalize.targets.aim import Aim
+    from tflconv.legalize.targets.target import load_target
+    from tflconv.legalize.targets.times import load_times
 
     loaded = load_target("cpu" if target is None else target)
     loaded = loaded if min_runtime is None else loaded.for_runtime(str(min_runtime))
@@ -139,5 +147,32 @@ def aim_at(
     return Aim(loaded, strict, load_times(times) if times else {}, files, shows_alternatives)
 
 
+def placed(
+    module: Module, aim: "Aim | None", example: Assignment
+) -> tuple[Module, dict[str, Any] | None]:
+    """The last step: ops in the order that suits the target, and the plan as the summary has it."""
+    if aim is None:
+        return module, None
+    from tflconv.legalize.targets.placement import place
+
+    return place(module, aim, example)
+
+
 def lower(module: Module, observe: Observer | None = None) -> Module:
     return finish(to_kernels(module, observe), observe)
+
+
+def dumper(folder: Path) -> Observer:
+    """Writes the IR after each pass."""
+    numbers = count()
+
+    def dump(name: str, module: Module) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with replacing(folder / f"{next(numbers):02}-{name}.ir") as file:
+                file.write(format_module(module).encode())
+        except OSError as error:
+            cause = f"--dump-ir: '{folder}' cannot be written: {error.strerror}"
+            raise bad_option(cause, "name a folder that can be created") from None
+
+    return dump

@@ -15,7 +15,7 @@ from tflconv.ir.function import Function
 from tflconv.ir.node import Const, Param, Value
 from tflconv.ir.types import DType, f32, i16
 from tflconv.legalize.builtin import Builtin
-from tflconv.legalize.target import Target
+from tflconv.legalize.targets.target import Target
 from tflconv.quant.constraints import CONSTRAINTS
 from tflconv.quant.layers import layer_of
 from tflconv.quant.ranges import power_of

@@ -12,7 +12,7 @@ from tflconv.ir.node import Param, Value
 from tflconv.ir.rewrite import Rules, rewrite
 from tflconv.ir.types import DType, Quantization, Type, f32, i8, i16, u8
 from tflconv.legalize.builtin import Builtin
-from tflconv.legalize.target import Target
+from tflconv.legalize.targets.target import Target
 from tflconv.quant.grids import grid_of
 from tflconv.quant.integer import IntegerGraph, on_grid, reads_only_shape
 from tflconv.quant.islands import Seen, float_ops, has_kernel

@@ -21,7 +21,7 @@ from tflconv.ir.verify import verify
 from tflconv.pipeline import lower
 from tflconv.schema.reader import read_model
 from tflconv.schema.writer import write_model
-from tflconv.tools.runtime import Runtime
+from tflconv.tools.running.runtime import Runtime
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = ROOT / "models" / "digits.onnx"

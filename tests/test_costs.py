@@ -5,7 +5,7 @@ import pytest
 import tflconv
 from tests.support import normal, onnx_model
 from tflconv.ir.dims import symbol_of
-from tflconv.legalize.costs import function_cost, peak_memory
+from tflconv.legalize.targets.costs import function_cost, peak_memory
 
 
 def lowered(model):

@@ -24,7 +24,7 @@ from benchmarks.speed import PEERS
 from tests import stand_ins
 from tests.support import EXAMPLE, ROOT, run_onnx
 from tflconv import cli
-from tflconv.legalize.target import load_target
+from tflconv.legalize.targets.target import load_target
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -15,7 +15,7 @@ import tflconv
 from tests.support import EXAMPLE, ROOT, convert_and_compare, normal, onnx_model
 from tflconv import cli
 from tflconv.legalize import select_elementwise
-from tflconv.tools import runtime
+from tflconv.tools.running import runtime
 
 
 def convert(*arguments):

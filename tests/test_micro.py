@@ -19,12 +19,12 @@ from tflconv.ir.function import DEFAULT_SIGNATURE, Function
 from tflconv.ir.node import Param
 from tflconv.ir.types import Type, f32
 from tflconv.legalize.builtin import builtin
-from tflconv.legalize.costs import is_operator, peak_memory
-from tflconv.legalize.ordering import order_for_memory
-from tflconv.legalize.target import load_target
+from tflconv.legalize.targets.costs import is_operator, peak_memory
+from tflconv.legalize.targets.ordering import order_for_memory
+from tflconv.legalize.targets.target import load_target
 from tflconv.schema.reader import read_model
-from tflconv.tools.arena import predict_arena
-from tflconv.tools.runtime import RunError, Runtime
+from tflconv.tools.micro.arena import predict_arena
+from tflconv.tools.running.runtime import RunError, Runtime
 
 needs_micro = pytest.mark.skipif(not find_spec("tflite_micro"), reason="it has no wheel here")
 needs_vela = pytest.mark.skipif(not find_spec("ethosu"), reason="it has no wheel here")

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import tflconv
 from tests.support import EXAMPLE, ROOT, normal, onnx_model
 from tflconv import cli
-from tflconv.tools import runtime
+from tflconv.tools.running import runtime
 
 pytestmark = pytest.mark.xdist_group("report")
 

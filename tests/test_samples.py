@@ -10,7 +10,7 @@ from PIL import Image
 
 from tests.support import normal
 from tflconv.ir.diagnostics import OptionError, collecting_warnings
-from tflconv.tools.samples import by_signature, open_samples
+from tflconv.tools.running.samples import by_signature, open_samples
 
 
 def slot(*shape, name="x", dtype="float32"):

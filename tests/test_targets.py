@@ -15,9 +15,9 @@ from tflconv.ir.function import Function
 from tflconv.ir.node import Param
 from tflconv.ir.ops import elementwise as ops
 from tflconv.ir.types import Type, f32
-from tflconv.legalize.aim import Aim
-from tflconv.legalize.plan import Plan
-from tflconv.legalize.target import Rates, Row, Target, load_target
+from tflconv.legalize.targets.aim import Aim
+from tflconv.legalize.targets.plan import Plan
+from tflconv.legalize.targets.target import Rates, Row, Target, load_target
 from tflconv.passes.partition import clusters
 from tflconv.tools.bench import bench
 

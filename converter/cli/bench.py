@@ -35,7 +35,7 @@ def bench_command(
         from tflconv.model import protect_inputs
         from tflconv.texts import saving
         from tflconv.tools.bench import bench, format_report
-        from tflconv.tools.feeds import load_feeds
+        from tflconv.tools.running.feeds import load_feeds
 
         for name, count in (("--threads", threads), ("--runs", runs)):
             if count is not None and count < 1:

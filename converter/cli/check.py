@@ -11,7 +11,7 @@ from tflconv.cli.common import JsonFlag, Status, option, reporting
 from tflconv.ir.diagnostics import bad_option, printable
 
 if TYPE_CHECKING:
-    from tflconv.tools.compare import CheckReport
+    from tflconv.tools.checking.compare import CheckReport
 
 Words = list[str] | None
 ReproducerOption = Annotated[
@@ -54,9 +54,9 @@ def check_command(
         from tflconv.ir.inputs import InputSizes
         from tflconv.ir.normalization import normalization
         from tflconv.sources import open_source
+        from tflconv.tools.checking.unknown_file import check_any
         from tflconv.tools.editing import edit_sources
-        from tflconv.tools.feeds import load_feeds
-        from tflconv.tools.foreign import check_any
+        from tflconv.tools.running.feeds import load_feeds
 
         if min_snr is not None and not 0 < min_snr < 200:
             raise bad_option(f"--min-snr is {min_snr}", "give decibels, such as 25")
@@ -86,7 +86,7 @@ def present(
 ) -> dict[str, Any]:
     """Print a report unless JSON is wanted, write its reproducer, and give it as data."""
     from tflconv.model import protect_inputs
-    from tflconv.tools.compare import inputs_beside
+    from tflconv.tools.checking.compare import inputs_beside
 
     if not as_json:
         print(report, flush=True)

@@ -36,9 +36,9 @@ def ci_command(
     with reporting(project or "ci", as_json):
         from tflconv.model import protect_inputs
         from tflconv.texts import saving
-        from tflconv.tools import ci_reports
-        from tflconv.tools.ci import run_jobs
-        from tflconv.tools.project import files_of, find_project, load_project
+        from tflconv.tools.ci import reports as ci_reports
+        from tflconv.tools.ci.jobs import run_jobs
+        from tflconv.tools.ci.project import files_of, find_project, load_project
 
         if jobs is not None and jobs < 1:
             raise bad_option(f"--jobs is {jobs}", "give 1 or more")

@@ -151,8 +151,8 @@ def convert_command(
         feeds, check = None, check or reproducer is not None
         if check or inputs:
             from tflconv.sources import open_source
-            from tflconv.tools.check import require_runtimes
-            from tflconv.tools.feeds import load_feeds
+            from tflconv.tools.checking.check import require_runtimes
+            from tflconv.tools.running.feeds import load_feeds
 
             require_runtimes(map(open_source, sources.values()))
             feeds = load_feeds(inputs) if inputs else None
@@ -205,7 +205,7 @@ def convert_command(
                 file.write(result["quantization"]["recipe"].encode())
             show(f"{'recipe':9} {printable(str(found_recipe))}")
         if layer_errors:
-            from tflconv.tools.layer_errors import format_layer_errors
+            from tflconv.tools.quantizing.layer_errors import format_layer_errors
 
             result["layer_errors"] = converted.layer_errors()
             show(format_layer_errors(result["layer_errors"]))

@@ -21,14 +21,14 @@ def inspect_command(
 ) -> None:
     """Show FILE's signatures, ops, bytes and arithmetic."""
     with reporting(file, as_json):
-        from tflconv.legalize.target import load_target
+        from tflconv.legalize.targets.target import load_target
         from tflconv.model import protect_inputs
-        from tflconv.tools.inspection import inspect_file
-        from tflconv.tools.overview import format_inspection
+        from tflconv.tools.describing.inspection import inspect_file
+        from tflconv.tools.describing.overview import format_inspection
 
         facts = inspect_file(file, None if target is None else load_target(target))
         if report:
-            from tflconv.tools.report import write_inspection
+            from tflconv.tools.describing.report import write_inspection
 
             protect_inputs(report, [file, Path(target or file)])
             write_inspection(report, facts)

@@ -14,9 +14,9 @@ from tflconv.ir.diagnostics import ConversionError, Problem, bad_option, printab
 from tflconv.ir.types import Array
 from tflconv.schema.fields import Table, enum_names
 from tflconv.schema.reader import FormatError, read_model
-from tflconv.tools.delegation import called_subgraphs, reached_subgraphs
-from tflconv.tools.feeds import bind_inputs
-from tflconv.tools.runtime import Feeds, RunError, Runtime, require
+from tflconv.tools.running.delegation import called_subgraphs, reached_subgraphs
+from tflconv.tools.running.feeds import bind_inputs
+from tflconv.tools.running.runtime import Feeds, RunError, Runtime, require
 from tflconv.tools.summary import format_bytes, format_type
 
 Report = dict[str, Any]

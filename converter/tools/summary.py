@@ -100,7 +100,9 @@ def summary_rows(summary: Summary) -> list[tuple[str, str]]:
 
 
 def _quantization_rows(quantization: Mapping[str, Any]) -> list[tuple[str, str]]:
-    counts = [f"{count} nodes {scheme}" for scheme, count in quantization.get("schemes", {}).items()]
+    counts = [
+        f"{count} nodes {scheme}" for scheme, count in quantization.get("schemes", {}).items()
+    ]
     rows = [("quantized", ", ".join(counts))] * bool(counts)
     if budget := quantization.get("budget"):
         rows.append(

@@ -38,7 +38,7 @@ def fuzz(format, corpus, flags):
     with atheris.instrument_imports(include=["tflconv"]):
         import_module(f"tflconv.{format}.load")
         import_module("tflconv.api")
-        import_module("tflconv.tools.quantizing")
+        import_module("tflconv.tools.quantizing.options")
         from tests.fuzz.harness import converts
         from tests.fuzz.mutations import damaged
 

@@ -1,0 +1,1 @@
+"""Run a file beside its source, judge it, and find the node at fault."""

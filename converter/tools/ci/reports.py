@@ -1,0 +1,78 @@
+"""The outcomes of a project's models, for a terminal, as JUnit XML and as Markdown."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from xml.etree import ElementTree
+
+from tflconv.ir.diagnostics import printable
+from tflconv.tools.ci.jobs import Outcome
+from tflconv.tools.summary import format_bytes
+
+
+def _details(outcome: Outcome) -> list[str]:
+    """XML cannot hold control characters even as references, so they are spelled out."""
+    return [printable(line) for problem in outcome.problems for line in problem.split("\n")]
+
+
+def _figures(outcome: Outcome) -> list[str]:
+    size, error, ratio = outcome.result.get("bytes"), *map(outcome.worst, ("max_error", "snr_db"))
+    return [
+        "" if size is None else format_bytes(size),
+        "" if error is None else f"{error:.2g}",
+        "" if ratio is None else f"{ratio:g} dB",
+        f"{outcome.seconds:.1f} s",
+    ]
+
+
+def tally(outcomes: Sequence[Outcome]) -> str:
+    counts = Counter[str](outcome.status for outcome in outcomes)
+    words = {"passed": "passed", "failed": "failed", "error": "not converted"}
+    return ", ".join(f"{counts[status]} {word}" for status, word in words.items() if counts[status])
+
+
+def as_text(outcome: Outcome) -> str:
+    size, error, *rest = _figures(outcome)
+    figures = ", ".join(filter(None, [size, error and f"max error {error}", *rest]))
+    title = f"{outcome.status:9} {printable(outcome.name)}: {figures}"
+    return "\n    ".join([title, *_details(outcome)])
+
+
+def as_junit(outcomes: Sequence[Outcome]) -> bytes:
+    counts = Counter(outcome.status for outcome in outcomes)
+    totals = {"tests": len(outcomes), "failures": counts["failed"], "errors": counts["error"]}
+    facts = {key: str(count) for key, count in totals.items()}
+    facts |= {"name": "tflconv", "time": f"{sum(each.seconds for each in outcomes):.3f}"}
+    root = ElementTree.Element("testsuites", facts)
+    suite = ElementTree.SubElement(root, "testsuite", facts)
+    for outcome in outcomes:
+        name, time = printable(outcome.name), f"{outcome.seconds:.3f}"
+        case = ElementTree.SubElement(suite, "testcase", classname="tflconv", name=name, time=time)
+        if outcome.status != "passed":
+            lines, tag = _details(outcome), "failure" if outcome.status == "failed" else "error"
+            ElementTree.SubElement(case, tag, message="".join(lines[:1])).text = "\n".join(lines)
+        if warnings := outcome.result.get("warnings"):
+            ElementTree.SubElement(case, "system-err").text = "\n".join(map(printable, warnings))
+    ElementTree.indent(root)
+    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
+
+
+def _code(text: str) -> str:
+    """Only in a code span does GitHub leave links, mentions, emoji and formulas alone."""
+    text = printable(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}"
+
+
+def as_markdown(outcomes: Sequence[Outcome]) -> bytes:
+    lines = [f"## tflconv: {tally(outcomes)}", ""]
+    lines += ["| Model | Result | Size | Max error | Signal to noise | Time |"]
+    lines += ["|---|---|--:|--:|--:|--:|"]
+    for outcome in outcomes:
+        status = outcome.status if outcome.status == "passed" else f"**{outcome.status}**"
+        # Parsers disagree on a backslash before an escaped bar.
+        name = _code(outcome.name.replace("\\|", "\\ |")).replace("|", "\\|")
+        lines.append(f"| {' | '.join([name, status, *_figures(outcome)])} |")
+    for outcome in (outcome for outcome in outcomes if outcome.problems):
+        lines += ["", f"### {_code(outcome.name)}", "", *(f"    {x}" for x in _details(outcome))]
+    return "\n".join([*lines, ""]).encode()

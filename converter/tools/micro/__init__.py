@@ -1,0 +1,1 @@
+"""What TensorFlow Lite Micro needs beside the file."""

@@ -1,0 +1,1 @@
+"""What quantization learns by running the model: calibration, budgets and errors by layer."""

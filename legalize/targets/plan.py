@@ -1,0 +1,168 @@
+"""Choose a device for each core op, and write the op in the form that it has there.
+
+A delegate takes whatever it can, so the choice is only open for ops that need another form to be
+taken. The app is assumed to keep the inputs and outputs on the target.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from tflconv.ir.diagnostics import located, warn
+from tflconv.ir.function import Function, Module, Signature, map_regions, rebuild
+from tflconv.ir.node import Param, Result, Value
+from tflconv.ir.ops.movement import Reshape
+from tflconv.ir.rewrite import rewrite
+from tflconv.ir.types import Type, f32, i8
+from tflconv.legalize.targets.aim import Aim
+from tflconv.legalize.targets.alternatives import Kernels, Search, in_form, is_op, outline
+from tflconv.legalize.targets.forms import out_of_reach
+from tflconv.legalize.targets.target import inference_type
+from tflconv.legalize.targets.times import Clock, Measured
+from tflconv.passes.partition import cheapest_side, clusters
+from tflconv.passes.tidy import TIDY, is_weight
+
+#: Stands for the app among the ops that use a tensor.
+APP = None
+
+
+class Alternative(NamedTuple):
+    #: None if the op stays as it is.
+    form: Function | None
+    kernels: list[Value]
+    nanoseconds: int
+
+
+class Plan:
+    """`alternatives` has each op's on the target and on the fallback, or None where it has none."""
+
+    def __init__(self, function: Function, aim: Aim, measured: Measured | None = None) -> None:
+        self._function, self._aim, self._kernels = function, aim, Kernels()
+        self._measured = measured
+        target, fallback = aim.target, aim.target.fallback
+        ops = [x for x in function.nodes if is_op(x)]
+        plain = [aim.as_run(k) for op in ops for k in self._kernels[op]]
+        self._clocks = [Clock(target.rates, {})]
+        self._searches = [Search(target, aim, self._kernels)]
+        if fallback:
+            self._clocks.append(Clock(fallback.rates, {}, measured, plain))
+            self._searches.append(Search(fallback, aim, self._kernels))
+        self.alternatives = {op: self._alternatives(op) for op in ops if not is_weight(op)}
+        self.transfers = [*self._transfers()]
+        self.costs: dict[Value | None, tuple[int | None, int | None]] = {APP: (0, None)}
+        self.costs |= {op: self._open_costs(op) for op in self.alternatives}
+        self.on_target = {*filter(None, cheapest_side(self.costs, self.transfers))}
+        needs = {op: [*filter(None, map(self._writer, op.operands))] for op in self.alternatives}
+        self.clusters = clusters(needs, self.on_target, first=False)
+        taken = sorted((c for c in self.clusters if c[0] in self.on_target), key=self._size)
+        for left in taken[: -target.partitions] if target.partitions and not aim.strict else ():
+            self.on_target -= {op for op in left if self.alternatives[op][1]}
+
+    def _size(self, cluster: list[Value]) -> int:
+        return sum(len(each.kernels) for op in cluster if (each := self.alternatives[op][0]))
+
+    def _alternatives(self, op: Value) -> tuple[Alternative | None, Alternative | None]:
+        there, here = self._alternative(op, 0), self._alternative(op, 1)
+        traps = (self._aim.target.trap(self._aim.as_run(k)) for k in (here.kernels if here else ()))
+        if not (trap := next(filter(None, traps), None)):
+            return there, here
+        if there:  # the delegate would take it on either side
+            return there, None
+        alone = outline([op], [op])
+        with located(op.location):
+            if (
+                results := out_of_reach(next(x for x in alone.nodes if type(x) is type(op)))
+            ) is None:
+                return None, here
+            warn(f"{trap}, so the op gets rank 5, which keeps it on the CPU")
+        hidden = Function(alone.params, results, {}, alone.free_symbols)
+        return None, self._priced(op, hidden, 1)
+
+    def _alternative(self, op: Value, side: int) -> Alternative | None:
+        if side >= len(self._searches):
+            return None
+        if self._searches[side].runs(op):
+            return self._priced(op, None, side)
+        if isinstance(op, Reshape):  # if only its rank is at fault, it will merge with another
+            is_movable = self._searches[side].runs(Reshape(Param(Type(op.dtype, (1,))), (1, 1)))
+            return Alternative(None, [], 0) if is_movable else None
+        form = self._searches[side].form(op)
+        return self._priced(op, form, side) if form else None
+
+    def _priced(self, op: Value, form: Function | None, side: int) -> Alternative:
+        clock, seconds = self._clocks[side], 0.0
+        kernels = [k for x in filter(is_op, form.nodes if form else [op]) for k in self._kernels[x]]
+        for kernel in map(self._aim.as_run, kernels):
+            stays_float = self._aim.preview and inference_type(kernel) == f32.name
+            seconds += clock.seconds(kernel) + (clock.requantization(kernel) if stays_float else 0)
+        return Alternative(form, kernels, round(seconds * 1e9))
+
+    def _open_costs(self, op: Value) -> tuple[int | None, int | None]:
+        there, here = self.alternatives[op]
+        if not there:
+            return None, here.nanoseconds if here else 0
+        is_decided = self._aim.strict or (not there.form and bool(there.kernels))
+        return there.nanoseconds, here.nanoseconds if here and not is_decided else None
+
+    def _writer(self, x: Value) -> Value | None:
+        x = x.op if isinstance(x, Result) else x
+        return x if x in self.alternatives else None
+
+    def _transfers(self) -> Iterator[tuple[list[Value | None], int]]:
+        readers: dict[Value, list[Value | None]] = {x: [APP] for x in self._function.results}
+        for op in self.alternatives:
+            for x in op.operands:
+                readers.setdefault(x, []).append(op)
+        for x, ops in readers.items():
+            if (writer := self._writer(x)) or isinstance(x, Param):
+                moved = Type(i8, x.shape) if self._aim.preview and x.dtype is f32 else x.type
+                yield [writer or APP, *ops], round(self._clocks[0].transfer(moved) * 1e9)
+
+    def _forms(self, sides: Callable[[Value], int]) -> dict[Value, Function]:
+        chosen = ((op, each[sides(op)]) for op, each in self.alternatives.items())
+        return {op: each.form for op, each in chosen if each and each.form}
+
+    def inlined(self) -> Function:
+        """Twice over, since forms that meet can fold into ops that need a form themselves."""
+        once = self._inlined()
+        return once if once is self._function else Plan(once, self._aim, self._measured)._inlined()
+
+    def _inlined(self) -> Function:
+        forms = self._forms(lambda op: op not in self.on_target)
+        new: dict[Value, Value] = {}
+        for node in self._function.nodes:
+            regions = map_regions(node, lambda region: Plan(region, self._aim).inlined())
+            if regions:
+                new[node] = rebuild(node, [new[x] for x in node.operands], **regions)
+            else:
+                new[node] = in_form(node, forms.get(node), new)
+        if all(new[x] is x for x in self._function.nodes):
+            return self._function
+        return rewrite(self._function.derive(new.__getitem__), TIDY)
+
+    def outlined(self) -> Iterator[tuple[str, Function]]:
+        """Each cluster as a function for each device that can run it, with a title."""
+        devices = [*filter(None, (self._aim.target, self._aim.target.fallback))]
+        for number, ops in enumerate(self.clusters):
+            inside = {*ops}
+            nodes = [x for x in self._function.nodes if self._writer(x) in inside]
+            used = {x for op in self.alternatives if op not in inside for x in op.operands}
+            results = [x for x in nodes if x in used or x in self._function.results]
+            for side, device in enumerate(devices):
+                found = [each for op in ops if (each := self.alternatives[op][side])]
+                if len(found) == len(ops):
+                    kinds = {inference_type(self._aim.as_run(k)) for x in found for k in x.kernels}
+                    cost = sum(each.nanoseconds for each in found) / 1e6
+                    mark = ", chosen" * ((ops[0] not in self.on_target) == side)
+                    title = f"{device.name}, {' '.join(sorted(kinds)) or '-'}, {cost:.4f} ms{mark}"
+                    forms = self._forms(lambda _: side)  # noqa: B023
+                    yield f"cluster {number} [{title}]", outline(nodes, results, forms)
+
+
+def retarget(module: Module, aim: Aim, show: Callable[[Module], None] | None = None) -> Module:
+    """`show` sees the alternatives."""
+    plans = {k: Plan(s.function, aim, aim.times.get(k)) for k, s in module.signatures.items()}
+    if show:
+        each = ((f"{k}, {title}", f) for k, plan in plans.items() for title, f in plan.outlined())
+        show(Module({title: Signature(function, ()) for title, function in each}))
+    signatures = {k: s._replace(function=plans[k].inlined()) for k, s in module.signatures.items()}
+    return module._replace(signatures=signatures)

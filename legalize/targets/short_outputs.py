@@ -1,0 +1,30 @@
+"""int32 outputs in place of int64 ones, for a device that has no way to make int64."""
+
+from tflconv.ir.build import cast
+from tflconv.ir.diagnostics import located, warn
+from tflconv.ir.function import Module, Signature
+from tflconv.ir.node import Param
+from tflconv.ir.ranges import Ranges
+from tflconv.ir.types import Type, i32, i64
+from tflconv.legalize.builtin import builtin
+from tflconv.legalize.targets.target import Target
+
+
+def shorten_outputs(module: Module, device: Target) -> Module:
+    """Only those whose values are known to fit, such as indices."""
+    if not device.why_not(builtin("CAST", [Param(Type(i32, (1,)))], Type(i64, (1,)))):
+        return module
+    kept = {state.output for state in module.state}
+
+    def shortened(signature: Signature) -> Signature:
+        function, results = signature.function, []
+        ranges = Ranges(function)
+        for name, x in zip(signature.output_names, function.results, strict=True):
+            if x.dtype is i64 and name not in kept and not x.is_constant and ranges[x].fits(i32):
+                with located(x.location):
+                    warn(f"the output '{name}' is int32, because {device.name} cannot make int64")
+                    x = cast(x, i32)
+            results.append(x)
+        return signature._replace(function=function.derive(lambda x: x, results=results))
+
+    return module._replace(signatures={k: shortened(s) for k, s in module.signatures.items()})

@@ -1,0 +1,354 @@
+"""A target is data: the ops that a device takes, and what they cost there.
+
+    format = 1
+    fallback = "cpu"    # the target that runs what this one leaves; without it, that is refused
+    static = true       # sizes must be fixed
+    float16 = true      # it computes floats in 16 bits
+    partitions = 1      # it runs only so many runs of ops, those with the most
+
+    [costs]             # the fields of `Rates`
+    macs-per-second = 1e11
+
+    [every-op]          # what each row has unless it says otherwise; the last three add up
+    types = ["int8"]
+    rank = 4
+
+    [[op]]              # an op is taken if any of its rows takes it
+    names = ["CONV_2D"]
+    types = ["int8", "int16"]   # of the data, as `type_name` spells them, or "hybrid" or "any"
+    version = 3                 # the highest
+    constant = [1, 2]           # operands that must be constants, if they are there
+    variable = [0]              # operands that must not be
+    checks = ["same-shapes"]    # conditions in code, from `CHECKS`
+    traps = ["same-grid"]       # likewise, but an op that fails one is taken, and goes wrong
+    limits = { stride_h = [1, 3], "in1.1 * in1.2" = 4096, "in2.type" = ["int32"] }
+
+A limit is a greatest number, a least and a greatest, true or false, or a list of the words allowed.
+It bounds an option, `operands` (their number), `size` (the longest axis of the tensors that are not
+constant), or a fact of operand `inN` or result `outN`: `.type`, `.rank`, `.elements`, or the size
+of an axis, as in `in0.-1`. Numbers multiply with `*`. What an op lacks is within any limit.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tflconv.ir.diagnostics import bad_option, suggestion
+from tflconv.ir.node import Value
+from tflconv.ir.ops.control import If, While
+from tflconv.ir.ops.custom import Custom, KeptComposite
+from tflconv.ir.types import NUMPY_DTYPES, Type, bf16, f32, i2, i4, i8, i16, u8
+from tflconv.legalize.builtin import Builtin
+from tflconv.legalize.kernels import KERNELS
+from tflconv.legalize.targets import gpu_checks
+from tflconv.legalize.targets.checks import CHECKS, is_stored
+from tflconv.legalize.versions import first_version, version_of
+from tflconv.schema.facts import TABLES
+from tflconv.schema.fields import enum_values, fields_of
+from tflconv.texts import Section, read_toml
+
+#: Importing it adds to CHECKS.
+MORE_CHECKS = gpu_checks
+SHIPPED = Path(__file__).parent
+
+_CODES = {If: "IF", While: "WHILE", Custom: "CUSTOM", KeptComposite: "STABLEHLO_COMPOSITE"}
+#: The data of these ops is not their first operand, and the kernel table lacks them.
+_DATA = {"SPLIT": 1, "SELECT": 1, "FILL": 1}
+_WEIGHTED = ("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "BATCH_MATMUL")
+_TYPES = (
+    *(dtype.name for dtype in (*NUMPY_DTYPES, bf16, i2, i4)),
+    *("plain-int8", "plain-uint8", "plain-int16", "resource", "hybrid", "any"),
+)
+_FACT = re.compile(r"(in|out)(\d{1,3})\.(type|rank|elements|-?\d{1,2})")
+
+Limit = tuple[float, float] | frozenset[str | bool]
+
+
+class Rates(NamedTuple):
+    """An op takes a fixed time, and then as long as its arithmetic or its memory traffic does."""
+
+    macs_per_second: float = 1e10
+    bytes_per_second: float = 1e10
+    seconds_per_op: float = 1e-6
+    #: For each tensor that goes to or comes from the fallback.
+    transfer_bytes_per_second: float = 1e9
+    seconds_per_transfer: float = 1e-4
+
+
+class Row(NamedTuple):
+    types: tuple[str, ...] = ("any",)
+    rank: int | None = None
+    version: int | None = None
+    constant: tuple[int, ...] = ()
+    variable: tuple[int, ...] = ()
+    checks: tuple[str, ...] = ()
+    traps: tuple[str, ...] = ()
+    limits: Mapping[str, Limit] = {}
+
+    def takes_type(self, name: str) -> bool:
+        return name in self.types or "any" in self.types
+
+
+class Target(NamedTuple):
+    name: str
+    #: By builtin. None stands for all that LiteRT has.
+    rows: Mapping[str, tuple[Row, ...]] | None
+    rates: Rates = Rates()
+    fallback: Target | None = None
+    static: bool = False
+    float16: bool = False
+    partitions: int | None = None
+    #: The oldest LiteRT that must load the file.
+    runtime: tuple[int, ...] | None = None
+
+    def why_not(self, op: Value) -> str | None:
+        """Why the target does not take a TFL op. None if it does, or if `op` is no operator."""
+        if (code := operator_code(op)) is None:
+            return None
+        if self.runtime and (needed := _runtime_for(op, code)) > self.runtime:
+            return f"this {code} needs LiteRT {'.'.join(map(str, needed))}"
+        if self.rows is not None and code not in self.rows:
+            return f"{self.name} has no {code}"
+        if self.static and not all(t.is_static for t in (*_operand_types(op), *op.types)):
+            return f"{self.name} needs fixed sizes"
+        if self.rows is None:
+            return None
+        kind = inference_type(op)
+        rows = [row for row in self.rows[code] if row.takes_type(kind)]
+        faults = [next(_faults(op, row), None) for row in rows]
+        if not all(faults):
+            return None
+        return f"{self.name} takes no {code} {faults[0] if faults else f'on {kind}'}"
+
+    def trap(self, op: Value) -> str | None:
+        """Why the target would crash on a TFL op that it takes, or give wrong values."""
+        if not isinstance(op, Builtin) or self.rows is None:
+            return None
+        kind = inference_type(op)
+        for row in self.rows.get(op.code, ()):
+            if row.traps and row.takes_type(kind) and not any(_faults(op, row)):
+                for fault in filter(None, (CHECKS[name](op) for name in row.traps)):
+                    return f"{self.name} goes wrong on {op.code} {fault}"
+        return None
+
+    def runs(self, op: Value) -> bool:
+        return not (self.why_not(op) or self.trap(op))
+
+    def for_runtime(self, release: str) -> Target:
+        """The target and its fallback, without what LiteRT gained after a release such as 2.14."""
+        if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,3}){1,2}", release):
+            raise bad_option(f"--min-runtime cannot be '{release}'", "give a release, such as 2.14")
+        if (runtime := (*map(int, release.split(".")), 0)[:3]) < (1, 5, 0):
+            hint = "give TensorFlow Lite's number, from 1.5; every ai-edge-litert is 2.17 or later"
+            raise bad_option(f"--min-runtime cannot be {release}", hint)
+        fallback = self.fallback and self.fallback.for_runtime(release)
+        return self._replace(runtime=runtime, fallback=fallback)
+
+
+def operator_code(op: Value) -> str | None:
+    """The builtin that `op` is written as, if it is an operator of the file."""
+    return op.code if isinstance(op, Builtin) else _CODES.get(type(op))
+
+
+def type_name(of: Type) -> str:
+    """`int8`, `uint8` and `int16` are quantized; without a scale, they are `plain-int8` etc."""
+    return "plain-" * (of.dtype in (i8, u8, i16) and not of.quantization) + of.dtype.name
+
+
+def inference_type(op: Value) -> str:
+    """The type of the data that a TFL op works on; "hybrid" for floats with integer weights."""
+    operands, code = _operand_types(op), operator_code(op) or ""
+    if not operands:
+        return type_name(op.types[0]) if op.types else "any"
+    place = KERNELS[code].data if code in KERNELS else _DATA.get(code, 0)
+    data = operands[min(place, len(operands) - 1)]
+    if code in _WEIGHTED and data.dtype is f32 and any(t.quantization for t in operands):
+        return "hybrid"
+    return type_name(data)
+
+
+def _inputs(op: Value) -> tuple[Value | None, ...]:
+    return op.inputs if isinstance(op, Builtin) else op.operands
+
+
+def _operand_types(op: Value) -> list[Type]:
+    return [x.type for x in _inputs(op) if x]
+
+
+def _activations(op: Value) -> list[Type]:
+    return [*(x.type for x in _inputs(op) if x and not is_stored(x)), *op.types]
+
+
+def _runtime_for(op: Value, code: str) -> tuple[int, ...]:
+    return version_of(op).runtime if isinstance(op, Builtin) else first_version(code).runtime
+
+
+def _faults(op: Value, row: Row) -> Iterator[str]:
+    """Each as the end of the sentence "The target takes no ADD ..."."""
+    rank = max((len(t.shape) for t in (*_operand_types(op), *op.types)), default=0)
+    if row.rank is not None and rank > row.rank:
+        yield f"of rank {rank}"
+    for place, x in enumerate(_inputs(op)):
+        if x and place in (row.variable if is_stored(x) else row.constant):
+            yield f"whose operand {place} is {'' if is_stored(x) else 'not '}constant"
+    for quantity, limit in row.limits.items():
+        value = _measure(op, quantity)
+        if value is not None and not _within(value, limit):
+            yield f"with {quantity} = {value}"
+    if isinstance(op, Builtin):
+        if row.version is not None and (version := version_of(op).op) > row.version:
+            yield f"of version {version}"
+        yield from filter(None, (CHECKS[name](op) for name in row.checks))
+
+
+def _within(value: Any, limit: Limit) -> bool:
+    if isinstance(limit, frozenset):
+        return value in limit
+    return isinstance(value, int | float) and limit[0] <= value <= limit[1]
+
+
+def _measure(op: Value, quantity: str) -> Any:
+    if "*" in quantity:
+        factors = [_measure(op, factor.strip()) for factor in quantity.split("*")]
+        return prod(factors) if all(isinstance(x, int | float) for x in factors) else None
+    if quantity == "operands":
+        return len(_operand_types(op))
+    if quantity == "size":
+        return max((n for t in _activations(op) for n in t.shape if isinstance(n, int)), default=1)
+    if not (found := _FACT.fullmatch(quantity)):
+        return op.options.get(quantity) if isinstance(op, Builtin) else None
+    side, place, fact = found.groups()
+    types = op.types if side == "out" else [x.type if x else None for x in _inputs(op)]
+    if int(place) >= len(types) or not (of := types[int(place)]):
+        return None
+    facts = {"type": type_name(of), "rank": len(of.shape), "elements": of.size}
+    if fact in facts:
+        return facts[fact]
+    return of.shape[int(fact)] if -len(of.shape) <= int(fact) < len(of.shape) else None
+
+
+def shipped_targets() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.toml"))
+
+
+def load_target(name: str | os.PathLike[str]) -> Target:
+    """A shipped target, or the one in a TOML file."""
+    if (word := os.fspath(name).lower()) in shipped_targets():
+        return _shipped(word)
+    if not (Path(name).suffix or os.path.exists(name)):
+        hint = suggestion(word, shipped_targets())
+        raise bad_option(f"there is no target '{name}'", f"{hint} (or give a TOML file)")
+    return _read(Path(name))
+
+
+@cache
+def _shipped(name: str) -> Target:
+    return _read(SHIPPED / f"{name}.toml")
+
+
+def _read(path: Path) -> Target:
+    file = Section(read_toml(path, "target"), f"the target '{path}'")
+    file.version(1)
+    common = Section(file.get("every-op", dict, {}), f"{file.where}, every-op")
+    base = _row(common, Row())
+    rows: dict[str, tuple[Row, ...]] = {}
+    for section in file.sections("op"):
+        if not (codes := [code.upper() for code in section.strings("names")]):
+            raise section.error("'names' is missing", 'list builtins: names = ["CONV_2D"]')
+        row = _row(section, base)
+        for code in codes:
+            if code not in (known := enum_values("BuiltinOperator")):
+                raise section.error(f"'{code}' is no builtin", suggestion(code, known))
+            rows[code] = (*rows.get(code, ()), row)
+    if not rows and path != SHIPPED / "cpu.toml":
+        raise file.error("it takes no op", 'add a table [[op]] with names = ["CONV_2D"]')
+    fallback = file.choice("fallback", shipped_targets())
+    if fallback and _shipped(fallback).fallback:
+        cause = f"the fallback '{fallback}' has a fallback of its own"
+        raise file.error(cause, 'write fallback = "cpu" or fallback = "micro"')
+    target = Target(
+        file.get("name", str, path.stem),
+        rows or None,
+        _rates(Section(file.get("costs", dict, {}), f"{file.where}, costs")),
+        _shipped(fallback) if fallback else None,
+        file.get("static", bool, False),
+        file.get("float16", bool, False),
+        file.get("partitions", int),
+    )
+    if target.partitions is not None and target.partitions < 1:
+        raise file.error(f"'partitions' cannot be {target.partitions}", "give 1 or more")
+    file.finish()
+    return target
+
+
+def _rates(section: Section) -> Rates:
+    rates = {}
+    for field, default in Rates()._asdict().items():
+        key = field.replace("_", "-")
+        rates[field] = section.get(key, float, default)
+        if not (0 if key.startswith("seconds") else 1) <= rates[field] <= 1e30:
+            raise section.error(f"'{key}' cannot be {rates[field]}", "give a positive number")
+    section.finish()
+    return Rates(**rates)
+
+
+def _row(section: Section, base: Row) -> Row:
+    types, checks, traps = map(section.strings, ("types", "checks", "traps"))
+    for words, known in ((types, _TYPES), (checks + traps, tuple(CHECKS))):
+        for word in words:
+            if word not in known:
+                raise section.error(f"'{word}' is unknown", suggestion(word, known))
+    places = {key: tuple(section.get(key, list, getattr(base, key))) for key in _PLACES}
+    for key, numbers in places.items():
+        if not all(type(number) is int for number in numbers):
+            raise section.error(f"'{key}' cannot be {list(numbers)}", "list operands by number")
+    limits = {k: _limit(section, k, v) for k, v in _flat(section.get("limits", dict, {}))}
+    row = Row(
+        tuple(types) or base.types,
+        section.get("rank", int, base.rank),
+        section.get("version", int, base.version),
+        places["constant"],
+        places["variable"],
+        (*base.checks, *checks),
+        (*base.traps, *traps),
+        {**base.limits, **limits},
+    )
+    section.finish()
+    return row
+
+
+_PLACES = ("constant", "variable")
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Without quotes, TOML reads `in0.rank` as a table in a table."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+@cache
+def _quantities() -> list[str]:
+    options = (field for name in TABLES if "Options" in name for field in fields_of(name))
+    return ["operands", "size", *sorted(set(options))]
+
+
+def _limit(section: Section, quantity: str, value: Any) -> Limit:
+    for factor in map(str.strip, quantity.split("*")):
+        if not _FACT.fullmatch(factor) and factor not in _quantities():
+            raise section.error(f"'{factor}' cannot be limited", suggestion(factor, _quantities()))
+    items = value if isinstance(value, list) else [value]
+    if all(isinstance(item, str | bool) for item in items):
+        return frozenset(items)
+    if len(items) <= 2 and all(isinstance(item, int | float) for item in items):
+        return items[0] if len(items) == 2 else float("-inf"), items[-1]
+    hint = "give a greatest number, [least, greatest], true or false, or a list of words"
+    raise section.error(f"the limit on '{quantity}' cannot be {value!r:.80}", hint)
