@@ -191,7 +191,8 @@ def convert(
         module, tables, file.stat().st_size, time.perf_counter() - started, warnings
     )
     summary |= {"quantization": quantized.summary} if quantized else {}
-    summary |= _target_summary(plan, file) if plan else {}
+    if plan:
+        _add_plan(summary, plan, file)
     origin = Origin(entries, files, imported, turned, retyped, module, quantized, extensions)
     model = Model(file.absolute(), owner, summary, origin)
     if path and is_c:
@@ -221,13 +222,12 @@ def _edited(
     return edit_sources(sources, sizes, starts, ends, max_detections)
 
 
-def _target_summary(plan: dict[str, Any], file: Path) -> Summary:
-    summary = {"target": plan}
+def _add_plan(summary: Summary, plan: dict[str, Any], file: Path) -> None:
+    summary["target"] = plan
     if plan["name"] == "micro":
         from tflconv.tools.micro.arena import add_arena
 
         add_arena(summary, file)
-    return summary
 
 
 def _quantizer(
