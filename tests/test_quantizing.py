@@ -1,17 +1,17 @@
 """Calibration, recipes, budgets and the debugger, as users meet them."""
 
 import json
-import subprocess
-import sys
 import tracemalloc
 
 import numpy as np
 import onnx
 import pytest
+from typer.testing import CliRunner
 
 import tflconv
 from tests.quantized_support import network, quantized, samples_for, snr, weight_types
 from tests.support import ROOT, File, normal, onnx_model, run_onnx
+from tflconv import cli
 
 SAMPLES = samples_for(network())
 
@@ -187,13 +187,13 @@ def test_a_float_tflite_file_is_quantized_and_keeps_the_rest(scheme):
     assert snr(converted(**SAMPLES[0])["y"], want) > 13
 
 
-def test_the_command_writes_the_recipe_and_shows_the_layers(tmp_path):
+def test_the_command_writes_the_recipe_and_shows_the_layers(tmp_path, monkeypatch):
     onnx.save(chain(), tmp_path / "chain.onnx")
     np.save(tmp_path / "samples.npy", [each["x"] for each in samples_for(chain())])
     words = "convert chain.onnx --min-snr 25 --calibration samples.npy --layer-errors --check"
-    command = [sys.executable, "-m", "tflconv", *words.split()]
-    text = subprocess.check_output(command, cwd=tmp_path, text=True)
+    monkeypatch.chdir(tmp_path)
+    text = CliRunner().invoke(cli.app, words).stdout
     assert "raised    /net/middle" in text and "worst first" in text
-    result = json.loads(subprocess.check_output([*command, "--json"], cwd=tmp_path))
+    result = json.loads(CliRunner().invoke(cli.app, f"{words} --json").stdout)
     assert (tmp_path / "chain.recipe.toml").read_text() == result["quantization"]["recipe"]
     assert result["check"]["runs"][0]["outputs"][0]["snr_db"] >= 25

@@ -37,11 +37,7 @@ class Runtime:
     """Holds one model at a time."""
 
     def __init__(self) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        # With -P, no file in the user's folder can stand in for a module.
-        command = [sys.executable, "-P", "-m", "tflconv.tools.running.worker"]
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log)
+        self._process, self._log = _start()
         self.close = weakref.finalize(self, _stop, self._process, self._log)
 
     @property
@@ -50,19 +46,26 @@ class Runtime:
 
     def load_litert(self, path: Path, xnnpack: bool = True, keeps_tensors: bool = False) -> None:
         require("ai_edge_litert")
-        self._ask({"load": "litert", "path": str(path), "xnnpack": xnnpack, "keep": keeps_tensors})
+        self._ask(
+            {
+                "load": "litert",
+                "path": str(path.absolute()),
+                "xnnpack": xnnpack,
+                "keep": keeps_tensors,
+            }
+        )
 
     def load_file(self, path: Path, target: str | None) -> None:
         """Makes `call` run a file on the runtime that stands for `target`."""
         require("tflite_micro" if target in ON_MICRO else "ai_edge_litert")
-        self._ask({"load": "file", "path": str(path), "target": target})
+        self._ask({"load": "file", "path": str(path.absolute()), "target": target})
 
     def load_signature(
         self, path: Path | None, data: memoryview, signature: str, outputs: Sequence[str]
     ) -> None:
         """Makes `run` call one signature of a `.tflite` file."""
         require("ai_edge_litert")
-        request = {"load": "signature", "path": path and str(path), "key": signature}
+        request = {"load": "signature", "path": path and str(path.absolute()), "key": signature}
         contents = [] if path else [np.frombuffer(data, np.uint8)]
         self._ask(request | {"outputs": list(outputs)}, contents)
 
@@ -72,7 +75,9 @@ class Runtime:
         """An edited model is `data`, and finds its external weights beside `path`."""
         require("onnxruntime")
         contents = [] if path and not is_edited else [np.frombuffer(data, np.uint8)]
-        self._ask({"load": "onnx", "path": path and str(path), "optimize": optimize}, contents)
+        self._ask(
+            {"load": "onnx", "path": path and str(path.absolute()), "optimize": optimize}, contents
+        )
 
     def load_xla(self, text: memoryview, function: str) -> None:
         require("jax")
@@ -116,6 +121,13 @@ class Runtime:
         if "error" in reply:
             raise RunError(reply["error"])
         return reply, outputs
+
+
+def _start() -> tuple["subprocess.Popen[bytes]", IO[bytes]]:
+    log, pipe = tempfile.TemporaryFile(), subprocess.PIPE  # noqa: SIM115
+    # With -P, no file in the user's folder can stand in for a module.
+    command = [sys.executable, "-P", "-m", "tflconv.tools.running.worker"]
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log), log
 
 
 def _stop(process: "subprocess.Popen[bytes]", log: IO[bytes]) -> None:
