@@ -202,7 +202,7 @@ def test_images_that_cannot_serve(tmp_path, slots, options, message):
 def test_pillow_is_asked_for(tmp_path, monkeypatch):
     (tmp_path / "a.png").touch()
     monkeypatch.setitem(sys.modules, "PIL", None)
-    with pytest.raises(OptionError, match=r"pip install 'tflconv\[images\]'"):
+    with pytest.raises(OptionError, match="pip install pillow"):
         open_samples(tmp_path, [slot(1, 3, 8, 8, dtype="uint8")])
 
 

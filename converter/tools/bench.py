@@ -166,7 +166,7 @@ def _measure(
     runtime = Runtime()
     try:
         load = runtime.measure(
-            "load_litert", feeds, path=str(path), signature=entry.key, threads=threads
+            "load_litert", feeds, path=str(path.absolute()), signature=entry.key, threads=threads
         )
         laps = runtime.measure("laps", runs=runs or 5, seconds=0 if runs else 1)
         low, middle, high = np.percentile(laps, (10, 50, 90)).tolist()
