@@ -399,7 +399,7 @@ def random_graph(seed):
     length = g.randint(3, g.choice([11, 11, 24]))
     while len(g.tensors) < length:
         usable = [x for x in g.tensors if x.rank]
-        marks = [len(part) for part in (g.nodes, g.weights, g.inputs)]
+        marks = [(part, len(part)) for part in (g.nodes, g.weights, g.inputs, g.tensors)]
         y = g.choice(STEPS)(g, usable[-1] if g.random() < 0.7 else g.choice(usable))
         if (
             y
@@ -409,7 +409,8 @@ def random_graph(seed):
         ):
             g.tensors.append(y)
         else:
-            del g.nodes[marks[0] :], g.weights[marks[1] :], g.inputs[marks[2] :]
+            for part, mark in marks:
+                del part[mark:]
 
     def declared(x, dims):
         return helper.make_tensor_value_info(x.name, TensorProto.FLOAT, dims)
