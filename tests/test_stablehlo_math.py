@@ -313,3 +313,14 @@ def test_lapack_calls():
         return jnp.linalg.cholesky(square), jnp.isnan(failed[:, 0, 0]), solved, factors
 
     export_and_compare(algebra, [normal(2, 4, 3)], [normal(3, 4, 3)], shapes=["b, 4, 3"])
+
+
+@pytest.mark.parametrize("name", ["erf", "tan", "asinh"])
+def test_ops_that_older_jax_exports_as_calls(name):
+    text = f"""func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {{
+      %0 = stablehlo.custom_call @mhlo.{name}(%x) {{mhlo.attributes = {{}}, mhlo.version = 1 : i64}}
+        : (tensor<3xf32>) -> tensor<3xf32>
+      return %0 : tensor<3xf32>
+    }}"""
+    x = np.float32([-0.7, 0.1, 1.2])
+    convert_text(text, [x], [getattr(lax, name)(x)])

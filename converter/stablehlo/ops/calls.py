@@ -83,6 +83,11 @@ def custom_call(
         extras = _extras(results, function)
         extras |= {"called_computations": called_computations, "backend_config": config}
         return lowering(data, {}, extras)
+    # Before 0.10, JAX exports the ops that StableHLO lacks as calls of their MHLO names.
+    dialect, _, name = target.partition(".")
+    is_plain = dialect == "mhlo" and all(isinstance(x, Value) for x in data)
+    if is_plain and (lowering := LOWERINGS.get((f"chlo.{name}", Value))):
+        return lowering(data, {}, _extras(results, function))
     if target in _ANNOTATIONS:
         return data
     if not _tensor_types(results):
