@@ -6,7 +6,7 @@ forth would be slow, and such islands (normalizations, masked softmaxes, a detec
 where a model is most delicate.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
@@ -27,6 +27,8 @@ Seen = Mapping[Value, TensorStatistics]
 _TAME = 1e4
 #: A part of a concatenation must keep this ratio of signal to noise, in power, on the common grid.
 _PART_RATIO = 100
+#: And this share of any sum or product must keep this ratio beside its outliers.
+_BULK, _BULK_RATIO = 0.999, 10
 
 
 def has_kernel(device: Target | None, code: str, kind: str) -> bool:
@@ -62,15 +64,19 @@ def obstacle(op: Value, dtype: DType, seen: Seen) -> str | None:
         for x in tensors
     ):
         return f"{op.code} meets a mask, or other huge values"
-    if op.code == "CONCATENATION" and _drowns_a_part(op, dtype, seen):
+    parts = (power_of(seen[x]) for x in op.operands if x in seen)
+    if op.code == "CONCATENATION" and _drowns(parts, _PART_RATIO, seen[op], dtype):
         return "CONCATENATION joins very different ranges"
+    is_arithmetic = op.code in ("ADD", "SUB", "MUL")
+    if is_arithmetic and _drowns([power_of(seen[op], _BULK)], _BULK_RATIO, seen[op], dtype):
+        return f"{op.code} gives a few values that dwarf the rest"
     return None
 
 
-def _drowns_a_part(op: Value, dtype: DType, seen: Seen) -> bool:
-    step = (max(seen[op].high.max(), 0) - min(seen[op].low.min(), 0)) / 2**dtype.bits
-    powers = (power_of(seen[x]) for x in op.operands if x in seen and seen[x].rows)
-    return any(1e-30 < power < _PART_RATIO * step**2 / 12 for power in powers)
+def _drowns(powers: Iterable[float], ratio: float, whole: TensorStatistics, dtype: DType) -> bool:
+    """Whether a grid for `whole` leaves a signal of one of these powers less than `ratio`."""
+    step = float(max(whole.high.max(), 0) - min(whole.low.min(), 0)) / 2**dtype.bits
+    return any(0 < power < ratio * step**2 / 12 for power in powers)
 
 
 def float_ops(

@@ -59,9 +59,10 @@ def range_of(seen: TensorStatistics, method: str, curve: Curve | None) -> tuple[
     return float(lows[row]), float(highs[column])
 
 
-def power_of(seen: TensorStatistics) -> float:
-    """The mean square of the elements."""
-    filled = np.flatnonzero(seen.histogram)
-    return float(
-        np.average(BIN_CENTRES[filled].astype(np.float64) ** 2, None, seen.histogram[filled])
-    )
+def power_of(seen: TensorStatistics, share: float = 1) -> float:
+    """The mean square of the elements that are not zero, or of the smallest `share` of those."""
+    filled = np.flatnonzero(seen.histogram * (abs(BIN_CENTRES) > 1e-30))
+    filled = filled[abs(BIN_CENTRES[filled]).argsort()]
+    counts = seen.histogram[filled].astype(np.float64)
+    counts = np.diff(counts.cumsum().clip(max=share * counts.sum()), prepend=0)
+    return float(BIN_CENTRES[filled].astype(np.float64) ** 2 @ counts / max(counts.sum(), 1e-30))

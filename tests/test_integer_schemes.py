@@ -167,3 +167,15 @@ def test_dead_channels_and_constant_tensors_load():
     model = onnx_model(graph, w=weights, b=normal(8), low=np.full(8, -1e3, np.float32))
     converted = tflconv.convert(model, quantize="int8", calibration=samples_for(model))
     assert converted.check()
+
+
+def test_a_product_with_extreme_outliers_stays_float():
+    graph = """(float[64,64] x) => (y) {
+        a = MatMul(x, w) s = Sigmoid(a) p = Mul(s, gains) y = MatMul(p, v) }"""
+    gains = np.ones((64, 64), np.float32)
+    gains[0, 0] = 3000
+    model = onnx_model(
+        graph, w=normal(64, 64) / 8, gains=gains, v=normal(64, 64) / gains[0, :, None]
+    )
+    [warning] = quantized(model, 14, quantize="int8").warnings
+    assert "dwarf the rest" in warning

@@ -38,7 +38,7 @@ from tflconv.tools.running.samples import by_signature, open_samples
 from tflconv.tools.summary import describe_tensor
 
 _IO_TYPES = {"int8": (i8, INT8), "uint8": (u8, INT8), "int16": (i16, INT16X8)}
-_CHECKED_SAMPLES = 16
+_CHECKED_SAMPLES, _SHOWN_CAUSES = 16, 4
 
 
 class Quantized(NamedTuple):
@@ -165,9 +165,11 @@ def _warn_of_floats(plan: Plan) -> None:
     firsts: dict[str, Value] = {}
     for op, reason in plan.obstacles.items():
         firsts.setdefault(reason, op)
-    for reason, op in firsts.items():
-        with located(op.location):
-            warn(f"{counts[reason]} ops stay float, because {reason}")
+    for reason, count in counts.most_common(_SHOWN_CAUSES):
+        with located(firsts[reason].location):
+            warn(f"{'1 op stays' if count == 1 else f'{count} ops stay'} float, because {reason}")
+    if others := counts.most_common()[_SHOWN_CAUSES:]:
+        warn(f"{sum(count for _, count in others)} more stay float for other causes")
     functions = [signature.function for signature in plan.module.signatures.values()]
     inner = {op for f in functions for op in f.walk()} - {op for f in functions for op in f.nodes}
     if plan.recipe.default in INTEGER_SCHEMES and any(map(layer_of, inner)):
