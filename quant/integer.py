@@ -22,8 +22,7 @@ from tflconv.quant.ranges import Curve, grid_for, range_of
 
 #: How much of the spread between channels moves from activations into weights, as an exponent.
 _INPUT_BALANCE, _OUTPUT_BALANCE = 0.6, 1.0
-#: Balanced channels all reach the end of their grid, and new inputs will go further.
-_HEADROOM = 1.25
+_HEADROOM = 2
 _FIXED_16 = Quantization((2.0**-15,), (0,))
 
 
@@ -134,7 +133,9 @@ class IntegerGraph:
     def _balanced_grid(self, x: Value, divisors: Array, dtype: DType) -> Quantization:
         seen = self._seen[x]
         low, high = (seen.low / divisors).min(), (seen.high / divisors).max()
-        return grid_for(low * _HEADROOM, high * _HEADROOM, dtype)
+        # All channels now reach the grid's end, and the fewer rows were seen, the likelier beyond.
+        headroom = 1 + _HEADROOM / math.sqrt(seen.rows)
+        return grid_for(low * headroom, high * headroom, dtype)
 
     def input_divisors(self, layer: Layer) -> Array | None:
         """Where a dense layer reads floats anyway, its weights take over their outliers."""
