@@ -324,3 +324,15 @@ def test_ops_that_older_jax_exports_as_calls(name):
     }}"""
     x = np.float32([-0.7, 0.1, 1.2])
     convert_text(text, [x], [getattr(lax, name)(x)])
+
+
+def test_ops_that_newer_jax_exports():
+    text = """func.func @main(%x: tensor<3xf32>) -> (tensor<3xf32>, tensor<3xf32>) {
+      %0 = stablehlo.exp2 %x : tensor<3xf32>
+      %1 = stablehlo.log2 %x : tensor<3xf32>
+      %2 = stablehlo.fma %0, %1, %x : tensor<3xf32>
+      %3 = stablehlo.custom_call @cpu_lgamma_ffi(%x) : (tensor<3xf32>) -> tensor<3xf32>
+      return %2, %3 : tensor<3xf32>, tensor<3xf32>
+    }"""
+    x = np.float32([0.3, 1.5, 7])
+    convert_text(text, [x], [np.exp2(x) * np.log2(x) + x, lax.lgamma(x)])

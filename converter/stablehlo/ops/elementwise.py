@@ -58,9 +58,11 @@ UNARY: dict[str, Callable[[Value], Value]] = {
     "cbrt": special.in_float32(lambda x: ops.Sign(x) * ops.Abs(x) ** (1 / 3)),
     "ceil": ops.Ceil,
     "cosine": ops.Cos,
+    "exp2": lambda x: ops.Exp(x * math.log(2)),
     "exponential": ops.Exp,
     "exponential_minus_one": special.expm1,
     "floor": ops.Floor,
+    "log2": lambda x: ops.Log(x) / math.log(2),
     "is_finite": lambda x: ops.Abs(x) < math.inf,
     "log": ops.Log,
     "log_plus_one": special.log1p,
@@ -128,6 +130,12 @@ def compare(a: Value, b: Value, *, comparison_direction: str, compare_type: str 
     if compare_type == "TOTALORDER" and a.dtype.is_float:
         a, b = total_order_key(a), total_order_key(b)
     return _COMPARISONS[comparison_direction](a, b)
+
+
+@lowers("fma")
+def multiply_add(a: Value, b: Value, c: Value) -> Value:
+    """It rounds twice, as LiteRT has no fused kernel."""
+    return a * b + c
 
 
 @lowers("clamp")

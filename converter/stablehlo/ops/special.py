@@ -39,6 +39,9 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
 for _name in _UNARY:
     lowers_unary(f"chlo.{_name}", _UNARY[_name])
 lowers_unary("erf", Erf)  # MHLO's
+for _name in ("lgamma", "digamma"):  # JAX has kernels of its own for these
+    for _platform in ("cpu", "cu", "hip"):
+        lowers_unary(f"custom_call.{_platform}_{_name}_ffi", _UNARY[_name])
 lowers_binary("chlo.polygamma", transcendental.polygamma)
 lowers_binary("chlo.zeta", transcendental.zeta)
 
