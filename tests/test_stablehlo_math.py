@@ -105,13 +105,31 @@ NEAR_ONE = 1 - np.geomspace(1e-7, 0.1, 30)
 
 
 @pytest.mark.parametrize(
+    ("name", "points", "atol"),
+    [
+        ("erfc", [*WIDE, np.inf, -np.inf], 1e-36),
+        ("erf_inv", [*np.linspace(-1, 1, 99), *NEAR_ONE, 1e-20, 1.5, np.nan], 0),
+        ("bessel_i1e", WIDE, 0),
+        ("lgamma", [*WIDE, np.inf], 3e-6),
+        ("digamma", WIDE, 1e-5),
+    ],
+)
+def test_special_functions_of_chlo(name, points, atol):
+    """As text, because newer releases of JAX spell them out."""
+    x, tensor = np.float32(points), f"tensor<{len(points)}xf32>"
+    text = f"""func.func @main(%x: {tensor}) -> {tensor} {{
+      %0 = "chlo.{name}"(%x) : ({tensor}) -> {tensor}
+      return %0 : {tensor}
+    }}"""
+    wanted = np.array(getattr(lax, name)(x))
+    if name == "digamma":
+        wanted[x == 0] = np.nan  # CHLO's pole; the kernel of newer JAX gives an infinity
+    convert_text(text, [x], [wanted], atol, judge=each_close)
+
+
+@pytest.mark.parametrize(
     ("function", "points", "atol"),
     [
-        (lax.erfc, [*WIDE, np.inf, -np.inf], 1e-36),
-        (lax.erf_inv, [*np.linspace(-1, 1, 99), *NEAR_ONE, 1e-20, 1.5, np.nan], 0),
-        (lax.bessel_i1e, WIDE, 0),
-        (lax.lgamma, [*WIDE, np.inf], 3e-6),
-        (lax.digamma, WIDE, 1e-5),
         (lambda x: [lax.polygamma(jnp.float32(n), x) for n in (0, 1, 2)], abs(WIDE) + 1e-3, 2e-6),
         (lambda q: [lax.zeta(jnp.float32(s), q) for s in (0.5, 1, 2, 2.5, 5)], WIDE[70:210], 1e-3),
     ],
@@ -327,12 +345,16 @@ def test_ops_that_older_jax_exports_as_calls(name):
 
 
 def test_ops_that_newer_jax_exports():
-    text = """func.func @main(%x: tensor<3xf32>) -> (tensor<3xf32>, tensor<3xf32>) {
+    text = """func.func @main(%x: tensor<3xf32>)
+        -> (tensor<3xf32>, tensor<3xf32>, tensor<3xf32>) {
       %0 = stablehlo.exp2 %x : tensor<3xf32>
       %1 = stablehlo.log2 %x : tensor<3xf32>
       %2 = stablehlo.fma %0, %1, %x : tensor<3xf32>
       %3 = stablehlo.custom_call @cpu_lgamma_ffi(%x) : (tensor<3xf32>) -> tensor<3xf32>
-      return %2, %3 : tensor<3xf32>, tensor<3xf32>
+      %4 = stablehlo.floor %x : tensor<3xf32>
+      %5 = stablehlo.custom_call @cpu_digamma_ffi(%4) : (tensor<3xf32>) -> tensor<3xf32>
+      return %2, %3, %5 : tensor<3xf32>, tensor<3xf32>, tensor<3xf32>
     }"""
     x = np.float32([0.3, 1.5, 7])
-    convert_text(text, [x], [np.exp2(x) * np.log2(x) + x, lax.lgamma(x)])
+    digammas = np.float32([-np.inf, -np.euler_gamma, 2.45 - np.euler_gamma])
+    convert_text(text, [x], [np.exp2(x) * np.log2(x) + x, lax.lgamma(x), digammas])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tflconv.ir import special, transcendental
-from tflconv.ir.build import broadcast_to, equal, full
+from tflconv.ir.build import broadcast_to, equal, full, where
 from tflconv.ir.diagnostics import Invalid
 from tflconv.ir.node import Value
 from tflconv.ir.ops.elementwise import Erf, Erfc, broadcast_shapes
@@ -39,11 +39,19 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
 for _name in _UNARY:
     lowers_unary(f"chlo.{_name}", _UNARY[_name])
 lowers_unary("erf", Erf)  # MHLO's
-for _name in ("lgamma", "digamma"):  # JAX has kernels of its own for these
-    for _platform in ("cpu", "cu", "hip"):
-        lowers_unary(f"custom_call.{_platform}_{_name}_ffi", _UNARY[_name])
 lowers_binary("chlo.polygamma", transcendental.polygamma)
 lowers_binary("chlo.zeta", transcendental.zeta)
+
+
+def _digamma_of_jax(x: Value) -> Value:
+    """Its kernel gives an infinity at zero, where CHLO has NaN."""
+    infinity = where(1 / x < 0, full(x.shape, math.inf, x.dtype), -math.inf)
+    return where(equal(x, 0), infinity, transcendental.digamma(x))
+
+
+for _platform in ("cpu", "cu", "hip"):
+    lowers_unary(f"custom_call.{_platform}_lgamma_ffi", transcendental.lgamma)
+    lowers_unary(f"custom_call.{_platform}_digamma_ffi", _digamma_of_jax)
 
 
 @lowers("chlo.constant_like")
