@@ -20,12 +20,13 @@ from tflconv.ir.build import (
     where,
 )
 from tflconv.ir.constants import size_value
-from tflconv.ir.diagnostics import Invalid, Unsupported
-from tflconv.ir.dims import Dim, Dims, at_most, ceil_div, dim_clip, is_static, static
+from tflconv.ir.diagnostics import Invalid
+from tflconv.ir.dims import Dim, Dims, at_most, ceil_div, dim_clip
 from tflconv.ir.node import Value, normal_axes, normal_axis
 from tflconv.ir.ops.movement import Reverse, UpdateSlice
 from tflconv.ir.types import i32, i64
 from tflconv.stablehlo.registry import lowers
+from tflconv.stablehlo.sliding import fixed
 from tflconv.stablehlo.syntax import TensorType
 from tflconv.stablehlo.tensors import element_type, is_complex, sizes_of
 from tflconv.stablehlo.values import Complex, Item, leaves, map_leaves, shaped_like
@@ -43,12 +44,6 @@ def _together(function: Callable[..., Value], *items: Item) -> Any:
 def _per_axis(x: Value, *lists: Sequence[Any]) -> None:
     if any(len(entries) != x.rank for entries in lists):
         raise Invalid(f"it does not have one entry for each axis of {x.type}")
-
-
-def _fixed(dims: Dims, what: str) -> Ints:
-    if not is_static(dims):
-        raise Unsupported(f"its {what} are not known until run time", "fix the sizes with --shape")
-    return static(dims)
 
 
 @lowers("constant", "chlo.constant", "arith.constant", on=object)
@@ -167,7 +162,7 @@ def fixed_slice(x: Item, *, start_indices: Ints, limit_indices: Ints, strides: I
 
 @lowers("real_dynamic_slice", on=object)
 def real_dynamic_slice(x: Item, starts: Value, limits: Value, strides: Value) -> Any:
-    return _strided(x, dims_of(starts), dims_of(limits), _fixed(dims_of(strides), "strides"))
+    return _strided(x, dims_of(starts), dims_of(limits), fixed(dims_of(strides), "strides"))
 
 
 def _clamped(x: Value, starts: Sequence[Value], sizes: Dims) -> Dims:
@@ -218,5 +213,5 @@ def fixed_pad(
 
 @lowers("dynamic_pad", on=object)
 def dynamic_pad(x: Item, fill: Item, low: Value, high: Value, interior: Value) -> Any:
-    amounts = dims_of(low), dims_of(high), _fixed(dims_of(interior), "interior amounts")
+    amounts = dims_of(low), dims_of(high), fixed(dims_of(interior), "interior amounts")
     return _together(lambda part, filler: padded(part, filler, *amounts), x, fill)
