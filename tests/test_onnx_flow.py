@@ -257,3 +257,15 @@ def test_carried_values_that_trade_places(size):
     wanted = {3: [u, x, x], 0: [x, u, u], 2: [x, u, x]}
     cases = [({"m": np.array(m), "x": x, "u": u}, results) for m, results in wanted.items()]
     assert_file_gives(bytes(tflconv.convert(onnx_model(graph))), cases)
+
+
+def test_a_carried_number_may_gain_axes():
+    """Paddle starts counters, and variables that the loop first assigns, as scalars."""
+    convert_and_compare(
+        """(float[N] x, int64 count) => (total, last) {
+            total, last = Loop(count, "", zero, zero) <body = step
+                (int64 i, bool c, float[] t, float[] unread) => (d, u, v) {
+                d = Identity(c) s = ReduceSum(x) u = Add(t, s) v = Mul(x, u) }> }""",
+        sizes={"N": (3, 5)},
+        zero=np.float32(0),
+    )

@@ -1,6 +1,7 @@
 """If, Loop and Scan."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from tflconv.ir.build import cast, dims_of, move_axis, pad, reshape, size_of
@@ -38,9 +39,8 @@ def loop(
 
     def run(index: Value, carried: Sequence[Any]) -> list[Any]:
         # The condition holds whenever the body runs.
-        ranks = [len(value.shape or ()) for value in body.graph.inputs] + [0, 0]
-        number, holds = cast(index, i64), const(True)
-        return body(reshape(number, (1,) * ranks[0]), reshape(holds, (1,) * ranks[1]), *carried)
+        shapes = [(1,) * len(value.shape or ()) for value in body.graph.inputs] + [(), ()]
+        return body(reshape(cast(index, i64), shapes[0]), reshape(const(True), shapes[1]), *carried)
 
     state = list(initial)
     if any(map(is_empty, state)):
@@ -56,11 +56,25 @@ def loop(
 
     def step(index: Value, carried: Sequence[Value]) -> Step:
         goes_on, *results = run(index, restored(carried))
-        return Step([_as_tensor(x) for x in results[: len(state)]], results[len(state) :], goes_on)
+        after = [_as_tensor(x) for x in results[: len(state)]]
+        for place, (old, new) in enumerate(zip(carried, after, strict=True)):
+            if old.rank < new.rank and old.type.size == 1 and place not in ranks:
+                ranks[place] = new.rank
+        if any(carried[place].rank < rank for place, rank in ranks.items()):
+            raise _GainsAxes
+        return Step(after, results[len(state) :], goes_on)
 
-    tensors = [_as_tensor(x) for x in state]
-    final, stacks = repeat(count, tensors, step, starts=condition, varying=body.varying)
-    return [*restored(final), *stacks]
+    ranks: dict[int, int] = {}
+    while True:
+        tensors = [_as_tensor(x) for x in state]
+        tensors = [reshape(x, (1,) * ranks[i]) if i in ranks else x for i, x in enumerate(tensors)]
+        with suppress(_GainsAxes):
+            final, stacks = repeat(count, tensors, step, starts=condition, varying=body.varying)
+            return [*restored(final), *stacks]
+
+
+class _GainsAxes(Exception):
+    """A carried number has more axes after a step, so it must start with as many, of size 1."""
 
 
 def _as_tensor(item: Any) -> Value:
