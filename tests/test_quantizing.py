@@ -197,3 +197,19 @@ def test_the_command_writes_the_recipe_and_shows_the_layers(tmp_path, monkeypatc
     result = json.loads(CliRunner().invoke(cli.app, f"{words} --json").stdout)
     assert (tmp_path / "chain.recipe.toml").read_text() == result["quantization"]["recipe"]
     assert result["check"]["runs"][0]["outputs"][0]["snr_db"] >= 25
+
+
+@pytest.mark.parametrize(("scheme", "stored"), [("int8", "INT8"), ("int4", "INT4")])
+def test_stablehlo_is_quantized_too(scheme, stored):
+    weights = normal(64, 64)
+    text = f"""func.func @main(%x: tensor<8x64xf32>) -> tensor<8x64xf32> {{
+      %w = stablehlo.constant dense<"0x{weights.tobytes().hex()}"> : tensor<64x64xf32>
+      %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0]
+        : (tensor<8x64xf32>, tensor<64x64xf32>) -> tensor<8x64xf32>
+      return %y : tensor<8x64xf32>
+    }}"""
+    samples = [normal(8, 64, seed=seed) for seed in range(8)]
+    converted = tflconv.convert(text, quantize=scheme, calibration=samples)
+    assert weight_types(File(bytes(converted)), "FULLY_CONNECTED") == [stored]
+    [y] = converted(samples[0]).values()
+    assert snr(y, samples[0] @ weights) > 18
