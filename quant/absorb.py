@@ -1,6 +1,5 @@
 """Absorb DEQUANTIZE, a float kernel and QUANTIZE into one int8 kernel, as `constraints` allows."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -113,12 +112,7 @@ def _picked_from(x: Value, grid: Quantization, table: Table, picks: int) -> Valu
 
 
 def _ratios_fit(op: Builtin, needs: Constraint, data: list[Value], grid: Quantization) -> bool:
-    steps = [step_of(x) for x in data]
-    if op.code == "PRELU":  # each side of zero has its own multiplier, and the slopes' is small
-        steps.pop()
-    steps = [math.prod(steps)] if needs.multiplies else steps
-    if "alpha" in op.options:
-        steps.append(steps[0] * abs(op.options["alpha"]))
+    steps = needs.rescaled_steps(op, [step_of(x) for x in data])
     low, high = needs.ratios
     return all(low <= step / grid.scales[0] < high for step in steps)
 

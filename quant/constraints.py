@@ -40,6 +40,13 @@ class Constraint(NamedTuple):
     def data_of(self, op: Builtin) -> list[Value]:
         return [x for index in self.data_indices(op) if (x := op.inputs[index])]
 
+    def rescaled_steps(self, op: Builtin, steps: list[float]) -> list[float]:
+        """From the scales of the data, those that `ratios` is about."""
+        if op.code == "PRELU":  # each side of zero has its own multiplier, and the slopes' is small
+            steps = steps[:1]
+        steps = [math.prod(steps)] if self.multiplies else steps
+        return [*steps, steps[0] * abs(op.options["alpha"])] if "alpha" in op.options else steps
+
 
 #: XNNPACK's range of input / output scales for QUANTIZE from int8 to int8.
 REQUANTIZE_RATIOS = (2**-8, 2**7)

@@ -17,7 +17,7 @@ from tflconv.ir.node import Const, Value
 from tflconv.ir.types import Array, f32
 from tflconv.legalize.builtin import Builtin, builtin
 from tflconv.quant.islands import Seen
-from tflconv.quant.layers import Layer, layer_of
+from tflconv.quant.layers import Layer, is_homogeneous, layer_of
 
 #: How much of the spread between channels is removed, as an exponent, for each kind of reader.
 _DEPTHWISE_SHARE, _DENSE_SHARE = 1.0, 0.5
@@ -56,7 +56,7 @@ def _divided(
 ) -> dict[Value, Array]:
     """The divisors for a layer's result and all that carry them on, if layers absorb them all."""
     start = layer.op
-    if not (_is_homogeneous(start) and _has_constant_bias(layer)):
+    if not (is_homogeneous(start) and _has_constant_bias(layer)):
         return {}
     carriers, readers = [start], []
     for x in carriers:
@@ -83,17 +83,13 @@ def _divided(
     return dict.fromkeys(carriers, (levels / levels.min()).astype(np.float32))
 
 
-def _is_homogeneous(op: Builtin) -> bool:
-    return op.options.get("fused_activation_function", "NONE") in ("NONE", "RELU")
-
-
 def _has_constant_bias(layer: Layer) -> bool:
     return layer.bias is not None and (layer.biases is None or isinstance(layer.biases, Const))
 
 
 def _commutes(op: Builtin, x: Value) -> bool:
     """Whether a factor for each channel of `x` comes out as the same factor on the result."""
-    if not _is_homogeneous(op) or op.shape[-1:] != x.shape[-1:]:
+    if not is_homogeneous(op) or op.shape[-1:] != x.shape[-1:]:
         return False
     if op.code == "MUL":
         return op.operands[0] is not op.operands[1]

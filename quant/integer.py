@@ -17,7 +17,7 @@ from tflconv.quant import rounding
 from tflconv.quant.constraints import CONSTRAINTS, REQUANTIZE_RATIOS, Constraint
 from tflconv.quant.grids import grid_of, step_of
 from tflconv.quant.islands import Seen
-from tflconv.quant.layers import Layer, layer_of
+from tflconv.quant.layers import Layer, is_homogeneous, layer_of
 from tflconv.quant.ranges import Curve, grid_for, range_of
 
 #: How much of the spread between channels moves from activations into weights, as an exponent.
@@ -73,10 +73,11 @@ def _scaled(x: Value, factors: Array) -> Value:
     return builtin("MUL", [x, const(factors, f32)], x.type)
 
 
-def _balance(magnitudes: Array, exponent: float) -> Array:
-    """Divisors that even out the channels. One that was quiet in calibration may not stay so."""
-    floor = max(float(np.median(magnitudes)), float(magnitudes.max()) / 4096, 1e-20)
-    return np.asarray((magnitudes.clip(floor) / floor) ** exponent, np.float32)
+def _within_reach(grid: Quantization, step: float, ratio: float) -> Quantization:
+    """`grid`, made coarser if `step` is not below `ratio` of its own steps."""
+    if step / grid.scales[0] >= ratio:
+        return grid._replace(scales=(float(np.float32(1.01 * step / ratio)),))
+    return grid
 
 
 class IntegerGraph:
@@ -130,6 +131,13 @@ class IntegerGraph:
         is_alone = len(users) == len(self._users[x]) and (len(users) == 1 or is_gated)
         return _CURVES.get(tuple(user.code for user in users)) if is_alone else None
 
+    def _balance(self, x: Value, exponent: float) -> Array | None:
+        """Divisors that even out the channels. One that was quiet so far may not stay so."""
+        magnitudes = self._seen[x].magnitudes
+        floor = max(float(np.median(magnitudes)), float(magnitudes.max()) / 4096, 1e-20)
+        divisors = np.asarray((magnitudes.clip(floor) / floor) ** exponent, np.float32)
+        return divisors if divisors.max() > 1.5 and len(divisors) == x.shape[-1] else None
+
     def _balanced_grid(self, x: Value, divisors: Array, dtype: DType) -> Quantization:
         seen = self._seen[x]
         low, high = (seen.low / divisors).min(), (seen.high / divisors).max()
@@ -142,22 +150,16 @@ class IntegerGraph:
         x, is_given = layer.x, isinstance(layer.x, Param) or not layer.x.operands
         if x in self._dtypes or is_given or not layer.is_dense:
             return None
-        divisors = _balance(self._seen[x].magnitudes, _INPUT_BALANCE)
-        return divisors if divisors.max() > 1.5 and len(divisors) == x.shape[-1] else None
+        return self._balance(x, _INPUT_BALANCE)
 
     def output_divisors(self, op: Value) -> Array | None:
         """Where a layer's result becomes float anyway, each channel gets a scale of its own."""
         layer, users = layer_of(op), self._users[op]
         if not layer or layer.bias is None or any(user in self._dtypes for user in users):
             return None
-        is_bounded = layer.op.options.get("fused_activation_function", "NONE") not in (
-            "NONE",
-            "RELU",
-        )
-        if is_bounded or (None in users and not self._is_float_at_edges):
+        if not is_homogeneous(layer.op) or (None in users and not self._is_float_at_edges):
             return None
-        divisors = _balance(self._seen[op].magnitudes, _OUTPUT_BALANCE)
-        return divisors if divisors.max() > 1.5 and len(divisors) == op.shape[-1] else None
+        return self._balance(op, _OUTPUT_BALANCE)
 
     def real(self, op: Value, integers: Value) -> Value:
         """The float value of `op`, from its kernel's result."""
@@ -219,13 +221,8 @@ class IntegerGraph:
     ) -> Quantization | None:
         if isinstance(needs.output, Quantization):
             return needs.output if dtype is i8 else _FIXED_16
-        grid, (low, high) = self.grid(op, dtype), needs.ratios
-        steps = (
-            [math.prod(steps)] if needs.multiplies else steps[: 1 if op.code == "PRELU" else None]
-        )
-        steps += [steps[0] * abs(op.options["alpha"])] if "alpha" in op.options else []
-        if max(steps) / grid.scales[0] >= high:
-            grid = grid._replace(scales=(float(np.float32(1.01 * max(steps) / high)),))
+        steps, (low, high) = needs.rescaled_steps(op, steps), needs.ratios
+        grid = _within_reach(self.grid(op, dtype), max(steps), high)
         return grid if dtype is i16 or min(steps) / grid.scales[0] >= low else None
 
     def _layer(self, layer: Layer, inputs: list[Value | None], dtype: DType) -> Value | None:
@@ -252,8 +249,7 @@ class IntegerGraph:
         least = np.maximum(2 * low * grid.scales[0], abs(bias) / 2**30) / step_of(x)
         scales = np.maximum(rounding.channel_scales(magnitudes), least).astype(np.float32)
         products = np.float32(step_of(x)) * scales
-        if products.max() / grid.scales[0] >= high:
-            grid = grid._replace(scales=(float(np.float32(1.01 * products.max() / high)),))
+        grid = _within_reach(grid, products.max(), high)
         codes = rounding.channel_codes(matrix, scales)
         if (spread := layer.by_input(means.astype(np.float32))) is not None:
             bias = bias + rounding.mean_error(matrix, codes, scales, spread)

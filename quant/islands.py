@@ -36,6 +36,10 @@ def has_kernel(device: Target | None, code: str, kind: str) -> bool:
     return not rows or any(row.takes_type(kind) for row in rows.get(code, ()))
 
 
+def has_hybrid_kernels(device: Target | None) -> bool:
+    return has_kernel(device, "FULLY_CONNECTED", "hybrid")
+
+
 def _floats(op: Value) -> list[Value]:
     return [x for x in op.operands if x.dtype is f32]
 

@@ -99,6 +99,11 @@ def is_lookup(layer: Layer) -> bool:
     return layer.op.code in ("GATHER", "EMBEDDING_LOOKUP")
 
 
+def is_homogeneous(op: Builtin) -> bool:
+    """Whether a positive factor passes through its fused activation."""
+    return op.options.get("fused_activation_function", "NONE") in ("NONE", "RELU")
+
+
 def row_blocks(matrix: Value) -> Iterator[Array]:
     """A constant matrix, some rows at a time."""
     columns = static(matrix.shape)[1]

@@ -15,7 +15,7 @@ from tflconv.legalize.builtin import Builtin
 from tflconv.legalize.targets.target import Target
 from tflconv.quant.grids import grid_of
 from tflconv.quant.integer import IntegerGraph, on_grid, reads_only_shape
-from tflconv.quant.islands import Seen, float_ops, has_kernel
+from tflconv.quant.islands import Seen, float_ops, has_hybrid_kernels
 from tflconv.quant.layers import is_lookup, layer_of
 from tflconv.quant.recipe import Recipe
 from tflconv.quant.schemes import FLOAT32, INT4, INT8, INT8_DYNAMIC, INT16X8, INTEGER_SCHEMES
@@ -65,13 +65,13 @@ class Plan:
         self._graphs |= dict.fromkeys(function.nodes, graph)
         # A table that also gives the logits is the most delicate matrix of its model.
         delicate = self._tied.keys() | _slight_layers(asked)
+        is_taken = has_hybrid_kernels(device)
         for op, scheme in asked.items():
             if op in dtypes and op not in self._tied:
                 self.schemes[op] = scheme
             elif layer := layer_of(op):
                 is_coarse = scheme == INT4 and op in delicate and op not in named
                 scheme = INT8_DYNAMIC if scheme in INTEGER_SCHEMES or is_coarse else scheme
-                is_taken = has_kernel(device, "FULLY_CONNECTED", "hybrid")
                 self.schemes[op] = nearest_scheme(layer, scheme) if is_taken else FLOAT32
                 dtypes.pop(op, None)
 

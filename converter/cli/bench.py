@@ -4,17 +4,13 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from tflconv.cli import words
-from tflconv.cli.common import JsonFlag, flag, option, reporting
+from tflconv.cli.common import FileArgument, JsonFlag, Words, flag, option, reporting
 from tflconv.ir.diagnostics import bad_option
-
-Words = list[str] | None
 
 
 def bench_command(
-    file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="A .tflite file.")],
+    file: FileArgument,
     shape: Annotated[
         Words, option("--shape", "NAME=1,3,224,224", "Run an input at these sizes.")
     ] = None,

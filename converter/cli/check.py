@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tflconv.cli import words
-from tflconv.cli.common import JsonFlag, Status, option, reporting
+from tflconv.cli.common import FileArgument, JsonFlag, Status, Words, option, reporting
 from tflconv.ir.diagnostics import bad_option, printable
 
 if TYPE_CHECKING:
     from tflconv.tools.checking.compare import CheckReport
 
-Words = list[str] | None
 ReproducerOption = Annotated[
     Path | None, option("--reproducer", "FILE", "Write the nodes that diverge as a small model.")
 ]
@@ -23,7 +22,7 @@ def check_command(
     models: Annotated[
         list[str], typer.Argument(metavar="SOURCE", help="ONNX or StableHLO; several as NAME=FILE.")
     ],
-    file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="A .tflite file.")],
+    file: FileArgument,
     inputs: Annotated[
         Path | None, option("--inputs", "FILE.npz", "Check on these inputs, not seeded ones.")
     ] = None,

@@ -31,6 +31,10 @@ def _show_version(wanted: bool) -> None:
 VersionFlag = Annotated[
     bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
 ]
+Words = list[str] | None
+FileArgument = Annotated[
+    Path, typer.Argument(metavar="FILE", readable=False, help="A .tflite file.")
+]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 

@@ -11,10 +11,16 @@ import typer
 import tflconv
 from tflconv.cli import words
 from tflconv.cli.check import ReproducerOption, present
-from tflconv.cli.common import JsonFlag, Status, VersionFlag, flag, option, reporting
+from tflconv.cli.common import (
+    JsonFlag,
+    Status,
+    VersionFlag,
+    Words,
+    flag,
+    option,
+    reporting,
+)
 from tflconv.ir.diagnostics import bad_option, printable
-
-Words = list[str] | None
 
 
 def convert_command(

@@ -4,13 +4,11 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from tflconv.cli.common import JsonFlag, option, reporting
+from tflconv.cli.common import FileArgument, JsonFlag, option, reporting
 
 
 def inspect_command(
-    file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="A .tflite file.")],
+    file: FileArgument,
     target: Annotated[
         str | None, option("--target", "NAME", "Say which ops this target leaves, and why.")
     ] = None,

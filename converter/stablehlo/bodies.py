@@ -17,17 +17,15 @@ from tflconv.stablehlo.registry import Body
 from tflconv.stablehlo.syntax import TensorType
 from tflconv.stablehlo.tensors import element_type
 
-_NAMES: dict[type, str] = {
+ARITHMETIC_NAMES: dict[type, str] = {
     ops.Add: "add",
     ops.Mul: "mul",
     ops.Minimum: "min",
     ops.Maximum: "max",
     ops.StrictMinimum: "min",
     ops.StrictMaximum: "max",
-    ops.And: "and",
-    ops.Or: "or",
-    ops.Xor: "xor",
 }
+_NAMES = ARITHMETIC_NAMES | {ops.And: "and", ops.Or: "or", ops.Xor: "xor"}
 _ON_BOOL = {"and": "min", "or": "max"}
 _LOGIC = ops.And | ops.Or | ops.Not
 _CHOOSING = _LOGIC | ops.Comparison | ops.Select | ops.Maximum | ops.Minimum

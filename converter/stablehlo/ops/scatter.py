@@ -18,7 +18,7 @@ from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.ops.movement import UpdateSlice, agreed_size
 from tflconv.ir.special import is_nan
 from tflconv.ir.types import Type, boolean, i32
-from tflconv.stablehlo.bodies import promoted
+from tflconv.stablehlo.bodies import ARITHMETIC_NAMES, promoted
 from tflconv.stablehlo.ops.gather import (
     clamped,
     listed,
@@ -33,14 +33,6 @@ from tflconv.stablehlo.values import Item, leaves, shaped_like
 #: From the old values of every tensor and their updates, the new ones.
 Combine = Callable[[Sequence[Value], Sequence[Value]], list[Value]]
 
-_MODES = {
-    ops.Add: "add",
-    ops.Mul: "mul",
-    ops.Minimum: "min",
-    ops.Maximum: "max",
-    ops.StrictMinimum: "min",
-    ops.StrictMaximum: "max",
-}
 _BOOL_MODES = {ops.And: "min", ops.Or: "max"}
 
 
@@ -61,7 +53,7 @@ def _modes(combine: Combine, tensors: Sequence[Value]) -> list[str | None]:
             return "set"
         if isinstance(new, ops.Sub) and new.operands == (old, update):
             return "sub"
-        names: Mapping[Any, str] = _BOOL_MODES if old.dtype is boolean else _MODES
+        names: Mapping[Any, str] = _BOOL_MODES if old.dtype is boolean else ARITHMETIC_NAMES
         return names.get(type(new)) if set(new.operands) == {old, update} else None
 
     olds, updates = ([Param(Type(x.dtype, ())) for x in tensors] for _ in range(2))

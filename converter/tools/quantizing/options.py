@@ -13,7 +13,7 @@ from tflconv.ir.normalization import Numbers
 from tflconv.ir.types import i8, i16, u8
 from tflconv.legalize.targets.target import Target
 from tflconv.quant.equalization import equalize
-from tflconv.quant.islands import Seen, has_kernel
+from tflconv.quant.islands import Seen, has_hybrid_kernels, has_kernel
 from tflconv.quant.layers import layer_of
 from tflconv.quant.preview import previewer
 from tflconv.quant.quantizer import Plan, Settings, integer_ops
@@ -67,18 +67,19 @@ class Quantizer:
         self._request, self._mean, self._std = request, mean, std
         scheme = _chosen("--quantize", request.quantize, SCHEMES)
         self._method = _chosen("--ranges", request.ranges, METHODS) or METHODS[0]
-        self._recipe = load_recipe(Path(request.recipe), scheme) if request.recipe else None
-        self._recipe = self._recipe or (Recipe(scheme) if scheme else None)
-        if self._recipe is None and request.min_snr is None:
+        if not (request.recipe or scheme) and request.min_snr is None:
             cause = "options for quantization are given, but no scheme"
             raise bad_option(cause, "add --quantize int8, or --recipe, or --min-snr")
-        recipe = self._recipe or Recipe(INT4)
+        recipe = (
+            load_recipe(Path(request.recipe), scheme) if request.recipe else Recipe(scheme or INT4)
+        )
+        self._recipe = recipe
         self._schemes = {recipe.default, *(rule.scheme for rule in recipe.rules)}
         self.preview = previewer(recipe.default)
         self._is_integer = not self._schemes.isdisjoint(INTEGER_SCHEMES)
         self._device = target and (target.fallback or target)
         others = self._schemes - {FLOAT32, *INTEGER_SCHEMES}
-        if self._device and others and not has_kernel(self._device, "FULLY_CONNECTED", "hybrid"):
+        if self._device and others and not has_hybrid_kernels(self._device):
             cause = f"{self._device.name} has no kernels for {min(others)}"
             raise bad_option(cause, "use --quantize int8 or int16x8, with --calibration")
         io_type = _chosen("--io-type", request.io_type, [*_IO_TYPES, FLOAT32])
@@ -124,7 +125,7 @@ class Quantizer:
             return matched(statistics, probes)
 
         seen = observe(work, "")
-        if self._recipe and self._recipe.default in INTEGER_SCHEMES:
+        if self._recipe.default in INTEGER_SCHEMES:
             module = module.map(
                 lambda function: equalize(function, integer_ops(function, seen), seen)
             )
@@ -135,11 +136,8 @@ class Quantizer:
             save_statistics(statistics, Path(request.save_statistics))
         settings = Settings(seen, self._method, self._io_type, SmallWeights(), self._device)
         if request.min_snr:
-            outcome = Budget(work, settings, judging, request.min_snr).meet(
-                self._recipe or Recipe(INT4)
-            )
+            outcome = Budget(work, settings, judging, request.min_snr).meet(self._recipe)
         else:
-            assert self._recipe
             outcome = Outcome(Plan(module, self._recipe, settings), None, [])
         _warn_of_floats(outcome.plan)
         parts = {key: output_parts(signature) for key, signature in module.signatures.items()}
@@ -173,7 +171,7 @@ def _warn_of_floats(plan: Plan) -> None:
     functions = [signature.function for signature in plan.module.signatures.values()]
     inner = {op for f in functions for op in f.walk()} - {op for f in functions for op in f.nodes}
     if plan.recipe.default in INTEGER_SCHEMES and any(map(layer_of, inner)):
-        is_hybrid = has_kernel(plan.settings.device, "FULLY_CONNECTED", "hybrid")
+        is_hybrid = has_hybrid_kernels(plan.settings.device)
         scheme = "int8-dynamic" if is_hybrid else "float32; --unroll may help"
         warn(f"calibration cannot see into loops and branches, so layers there are {scheme}")
     if set(plan.schemes.values()) <= {FLOAT32} and plan.recipe.default != FLOAT32:
