@@ -11,6 +11,7 @@ from tflconv.ir.ops.movement import Concat
 from tflconv.ir.ops.windows import Upsample
 from tflconv.ir.rewrite import Rules, is_magnified, used_once
 from tflconv.ir.types import f32
+from tflconv.legalize.builtins.movement import MAX_XNNPACK_PARTS
 from tflconv.legalize.detours import DETOURS, broadcast_by_tiling
 from tflconv.legalize.ranks import is_faulty
 from tflconv.passes.attention import HEAD_BY_HEAD
@@ -21,7 +22,6 @@ from tflconv.passes.stacking import STACKING
 FASTER = Rules(HEAD_BY_HEAD, STACKING, DETOURS)
 DELEGATED = Rules(broadcast_by_tiling)
 
-_MAX_PARTS = 5
 #: How much larger a transposed convolution's weights may become as those of a plain one.
 _MAX_GROWTH = 2
 
@@ -91,7 +91,7 @@ def exact_root(op: Sqrt) -> Value | None:
 
 @DELEGATED.rule
 def upsample_by_concatenation(op: Upsample) -> Value | None:
-    if not (op.type.is_static and op.dtype.is_float and max(op.factors) <= _MAX_PARTS**2):
+    if not (op.type.is_static and op.dtype.is_float and max(op.factors) <= MAX_XNNPACK_PARTS**2):
         return None
     x = op.x
     for axis in (2, 1):
@@ -103,8 +103,8 @@ def upsample_by_concatenation(op: Upsample) -> Value | None:
 @DELEGATED.rule
 def concatenation_as_tree(op: Concat) -> Value | None:
     """With more levels, the copies would cost more than leaving the delegate does."""
-    if not (op.dtype.is_float and _MAX_PARTS < len(op.parts) <= _MAX_PARTS**2):
+    if not (op.dtype.is_float and MAX_XNNPACK_PARTS < len(op.parts) <= MAX_XNNPACK_PARTS**2):
         return None
-    size = -(-len(op.parts) // _MAX_PARTS)
+    size = -(-len(op.parts) // MAX_XNNPACK_PARTS)
     starts = range(0, len(op.parts), size)
     return concat((concat(op.parts[at : at + size], op.axis) for at in starts), op.axis)

@@ -15,8 +15,8 @@ from tflconv.ir.function import Function
 from tflconv.ir.node import Param
 from tflconv.ir.ops import elementwise as ops
 from tflconv.ir.types import Type, f32
+from tflconv.legalize.partition import clusters
 from tflconv.legalize.targets.context import TargetContext
-from tflconv.legalize.targets.partition import clusters
 from tflconv.legalize.targets.plan import Partitioner
 from tflconv.legalize.targets.target import Rates, Row, Target, load_target
 from tflconv.reports.bench import bench

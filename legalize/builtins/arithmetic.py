@@ -52,7 +52,9 @@ def _amplifies(use: Use) -> bool:
 
 
 _SUM = Constraint("free", (0, 1), (2**-10, 2**8))
-_basic = partial(declare, dtypes=NUMBER, max_rank=6, fuses_activation=True, in_place=2)
+_basic = partial(
+    declare, dtypes=NUMBER, max_rank=6, in_xnnpack=True, fuses_activation=True, in_place=2
+)
 _basic("ADD", quantized=_SUM, is_commutative=True).since(
     "1.5", INT8, version(3, "2.4", is_int16), version(4, "2.6", data_is(i64)), foreign={5: "2.13"}
 )
@@ -86,6 +88,7 @@ declare(
     dtypes=NUMBER,
     max_rank=5,
     quantized=Constraint("picked", (0, 1), max_rank=4),
+    in_xnnpack=True,
     is_commutative=True,
 ).since("1.14", INT8, version(3, "2.3", _broadcasts, rank_above(4)), version(4, "2.3", is_int16))
 declare("ATAN2", options="ATan2Options", dtypes=(f32, f64), needs_equal_shapes=True).since("2.10")

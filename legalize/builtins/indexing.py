@@ -81,7 +81,9 @@ _reduces("REDUCE_MAX", quantized=PICKED, of_nothing=-math.inf).since("1.11", INT
 _reduces("REDUCE_MIN", quantized=PICKED, of_nothing=math.inf).since("1.11", INT8, _INT16)
 _reduces("SUM").since("1.10", version(2, "1.15", is_int8))
 _BIASED = RESCALED._replace(is_faithful=False)  # the built-in kernel is, by most of a step
-_reduces("MEAN", dtypes=FLOAT, quantized=_BIASED).since("1.6", INT8, version(3, "2.4", is_int16))
+_reduces("MEAN", dtypes=FLOAT, quantized=_BIASED, in_xnnpack=True).since(
+    "1.6", INT8, version(3, "2.4", is_int16)
+)
 _reduces("REDUCE_PROD").since("1.11", version(2, "2.6", data_is(i8, i16)))
 _reduces("REDUCE_ANY", dtypes=BOOL).since("1.11")
 _reduces("REDUCE_ALL", dtypes=BOOL).since("2.6")

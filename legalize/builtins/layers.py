@@ -71,7 +71,7 @@ def _lacks_bias(use: Use) -> bool:
 _MIXED = fault(_mixes_half_and_float, until="litert-1.4", use=[forms.half_bias])
 _is_asymmetric, _has_bias_type = sets("asymmetric_quantize_inputs"), sets("quantized_bias_type")
 _LAYER = Constraint("free", ratios=(2**-31, 2**8), multiplies=True, weights=1, bias=2)
-_product = partial(declare, dtypes=FLOAT, is_product=True, min_operands=2)
+_product = partial(declare, dtypes=FLOAT, in_xnnpack=True, is_product=True, min_operands=2)
 _layer = partial(_product, quantized=_LAYER, fuses_activation=True, weight_rank=4)
 _convolution = partial(_layer, has_window=True, needs_batch=True)
 
@@ -142,7 +142,12 @@ declare("CONV_3D_TRANSPOSE", sizing=(0,)).since("2.6")
 
 _samples = partial(declare, dtypes=FLOAT, quantized=Constraint("same"), passes_scales=True)
 _pool = partial(
-    _samples, options="Pool2DOptions", fuses_activation=True, has_window=True, needs_batch=True
+    _samples,
+    options="Pool2DOptions",
+    in_xnnpack=True,
+    fuses_activation=True,
+    has_window=True,
+    needs_batch=True,
 )
 _pool("MAX_POOL_2D", quantized=PICKED).since(
     "1.5", INT8, INT16, fault(_has_open_channels, until="litert-1.3")

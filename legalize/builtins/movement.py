@@ -19,6 +19,9 @@ from tflconv.legalize.builtins.spec import (
 )
 from tflconv.legalize.builtins.uses import Use, data_is, is_int8, is_int16, rank_above
 
+#: XNNPACK leaves a CONCATENATION of more.
+MAX_XNNPACK_PARTS = 5
+
 
 def _unpadded_axes(op: Builtin) -> list[int]:
     """It wants an element to reflect, even where it adds none."""
@@ -53,6 +56,7 @@ _moves("RESHAPE", options=None, dtypes=ANY, sizing=(1,), is_view=True, passes_cl
 _moves(
     "TRANSPOSE",
     dtypes=(*MOVABLE, boolean),
+    in_xnnpack=True,
     once_fragile_axes=_leading_axes,
     max_rank=6,
     operand_count=2,
@@ -71,7 +75,12 @@ _moves("CONCATENATION", max_rank=6, quantized=Constraint("picked", data=None)).s
     "1.5", INT8, INT16, version(4, "2.14", data_is(u32)), foreign={5: "2.22"}
 )
 _moves(
-    "DEPTH_TO_SPACE", dtypes=NUMBER, quantized=_PICKED_8_BITS, passes_clamps=True, needs_batch=True
+    "DEPTH_TO_SPACE",
+    dtypes=NUMBER,
+    quantized=_PICKED_8_BITS,
+    in_xnnpack=True,
+    passes_clamps=True,
+    needs_batch=True,
 ).since("2.1", version(2, "2.5", is_int8))
 _moves("BROADCAST_TO", dtypes=ANY, max_rank=8, sizing=(1,)).since(
     "2.5",
@@ -133,7 +142,7 @@ _PAD_VERSIONS = (
     version(5, "litert-2.0", data_is(boolean)),
 )
 _pads = partial(_moves, dtypes=NUMBER, max_rank=5, sizing=(1,))
-_pads("PAD").since("1.5", *_PAD_VERSIONS)
+_pads("PAD", in_xnnpack=True).since("1.5", *_PAD_VERSIONS)
 _pads("PADV2", options="PadV2Options", quantized=Constraint("picked", (0, 2))).since(
     "1.9", *_PAD_VERSIONS
 )

@@ -56,6 +56,8 @@ class Spec(NamedTuple):
     operand_count: int | None = None
     weight_rank: int | None = None
 
+    #: XNNPACK takes its usual uses in every release of LiteRT.
+    in_xnnpack: bool = False
     #: It sums the products of two operands.
     is_product: bool = False
     is_commutative: bool = False

@@ -26,15 +26,16 @@ from tflconv.legalize.builtins.uses import (
 
 _is_quantized = data_is(i8, i16)
 #: In LiteRT 1.1 and 1.2, XNNPACK takes these at any rank, and then fails above 6.
-_unary = partial(declare, max_rank=6)
+_unary = partial(declare, max_rank=6, in_xnnpack=True)
 _function = partial(_unary, options=None, dtypes=FLOAT)
-_function("FLOOR SIN").since("1.9")
+_function("FLOOR").since("1.9")
+_function("SIN", in_xnnpack=False).since("1.9")
 _function("CEIL ROUND").since("1.14")
-_function("LOG").since("1.14", version(2, "2.15", _is_quantized))
+_function("LOG", in_xnnpack=False).since("1.14", version(2, "2.15", _is_quantized))
 _function("SQRT").since("1.10", version(2, "litert-2.0", _is_quantized))
 _function("RSQRT").since("1.10", version(2, "2.5", is_int8), version(3, "2.15", is_int16))
-_unary("EXP", dtypes=FLOAT).since("1.7", version(2, "2.12", _is_quantized))
-_unary("COS", dtypes=FLOAT).since("1.14")
+_unary("EXP", dtypes=FLOAT, in_xnnpack=False).since("1.7", version(2, "2.12", _is_quantized))
+_unary("COS", dtypes=FLOAT, in_xnnpack=False).since("1.14")
 _unary("NEG", dtypes=NUMBER).since("1.9")
 _unary("ABS", dtypes=NUMBER32).since(
     "1.13",
@@ -61,7 +62,9 @@ _function("RELU6", quantized=RESCALED).since("1.5", INT8, version(3, "2.5", is_i
 _function("RELU_N1_TO_1", quantized=RESCALED._replace(has_int16=False)).since("1.5")
 #: The int16 kernel came late, and reads int16 slopes as bytes.
 _SLOPED = RESCALED._replace(data=(0, 1), max_rank=4, has_int16=False, is_slow=True)
-_function("PRELU", max_rank=4, quantized=_SLOPED).since("1.8", version(1, "2.21", is_int16))
+_function("PRELU", max_rank=4, quantized=_SLOPED, in_xnnpack=False).since(
+    "1.8", version(1, "2.21", is_int16)
+)
 _unary("LEAKY_RELU", dtypes=FLOAT, quantized=RESCALED, passes_scales=True).since(
     "1.13.1", version(2, "2.3", is_int16)
 )
@@ -76,6 +79,7 @@ declare(
     dtypes=FLOAT,
     max_rank=6,
     quantized=_PROBABILITY._replace(is_slow=True),
+    in_xnnpack=True,
     in_place=1,
     fragile_axes=lambda op: [op.rank - 1],
 ).since("1.5", INT8, INT16)

@@ -15,10 +15,10 @@ from tflconv.ir.ops.movement import Reshape
 from tflconv.ir.rewrite import rewrite
 from tflconv.ir.types import Type, f32, i8
 from tflconv.legalize.copies import tensor_of
+from tflconv.legalize.partition import cheapest_side, clusters
 from tflconv.legalize.targets.alternatives import Kernels, Search, in_form, is_op, outline, reformed
 from tflconv.legalize.targets.context import TargetContext
 from tflconv.legalize.targets.operand_forms import out_of_reach
-from tflconv.legalize.targets.partition import cheapest_side, clusters
 from tflconv.legalize.targets.target import inference_type
 from tflconv.legalize.targets.times import Clock, Measured
 from tflconv.passes.tidy import TIDY, is_weight

@@ -9,6 +9,7 @@ from tflconv.ir.types import f16
 from tflconv.legalize.builtins.op import Builtin
 from tflconv.legalize.builtins.registry import spec_of
 from tflconv.legalize.copies import copy_of, tensor_of
+from tflconv.legalize.partition import clusters
 from tflconv.legalize.targets.checks import is_sized_late, is_stored
 from tflconv.legalize.targets.costs import (
     AS_BUILT,
@@ -21,7 +22,6 @@ from tflconv.legalize.targets.costs import (
     operator_code,
     operators_of,
 )
-from tflconv.legalize.targets.partition import clusters
 from tflconv.legalize.targets.report import NamedOp, Partition, PlacedOp, SignaturePlan
 from tflconv.legalize.targets.target import Target, inference_type
 from tflconv.legalize.targets.times import Clock, Measured

@@ -24,6 +24,7 @@ from tflconv.ir.dims import (
     oldest_first,
     symbol_of,
     symbols_in,
+    terms_of,
 )
 from tflconv.ir.function import Function, Module
 from tflconv.ir.node import Value, Values
@@ -40,6 +41,8 @@ from tflconv.legalize.workarounds.fillers import (
     filled,
     filled_type,
 )
+from tflconv.legalize.workarounds.least_sizes import LeastSizes, window_sizes
+from tflconv.legalize.workarounds.skipped_copies import copy_outside_xnnpack
 
 Symbols = frozenset[Symbol]
 
@@ -66,37 +69,26 @@ def _guard_signature(function: Function, for_old: bool) -> Function:
     if all(x.type.is_static for x in function.walk()):
         return function
     given = _input_symbols(function)
-    positive = _window_symbols(function)
+    least = window_sizes(function)
     groups: list[Symbols] = []
     for is_old in (False, True) if for_old else (False,):
         sizes = (size for op in function.walk() for size in _sizes_to_fill(op, is_old))
         for symbol in oldest_first(symbols_in(n for n in sizes if lower_bound(n) <= 0) & given):
             group = _empty_together(function, symbol)
-            if is_old and _has_caches(function, group, positive):
+            if is_old and _has_caches(function, group, least.symbols):
                 continue
-            if group.isdisjoint(positive) and _output_axes(function, group):
+            if group.isdisjoint(least.symbols) and _output_axes(function, group):
                 groups.append(group)
-                positive |= group
-    function = _KernelGuards(function, positive, given, for_old).run()
+                least = least.with_nonzero(group)
+    guards = _KernelGuards(function, least, given, for_old)
+    function = guards.run()
     for group in groups:
         function = _fill_inputs(function, group)
-    return function
+    return copy_outside_xnnpack(function, guards.may_be_empty)
 
 
 def _input_symbols(function: Function) -> Symbols:
     return symbols_in(size for x in function.params for size in x.shape)
-
-
-def _window_symbols(function: Function) -> Symbols:
-    """Those that alone decide the height or width under a window, which no source takes empty."""
-    kernels = (op for op in function.nodes if isinstance(op, Builtin))
-    windows = (op for op in kernels if spec_of(op.code).has_window)
-    found = (symbols_in([size]) for op in windows for size in op.operands[0].shape[1:3])
-    return frozenset().union(*(symbols for symbols in found if len(symbols) == 1))
-
-
-def _may_be_zero(size: Dim, positive: Symbols) -> bool:
-    return lower_bound(size) <= 0 and not _is_made_of(size, positive)
 
 
 def _is_made_of(size: Dim, symbols: Symbols) -> bool:
@@ -145,7 +137,8 @@ def _output_axes(function: Function, group: Symbols) -> list[list[int]] | None:
     """The axes of each output that are a multiple of `group`'s size, if it decides no other."""
 
     def follows(size: Dim) -> bool:
-        if not symbols_in([size]) <= group:
+        # The parts of a sum, such as a cache and its new rows, are not empty together.
+        if not symbols_in([size]) <= group or len(terms_of(size)) > 1:
             return False
         none, one, two = (_size_at(size, group, n) for n in range(3))
         return none == 0 < one and two == 2 * one
@@ -188,23 +181,32 @@ def _fill_inputs(function: Function, group: Symbols) -> Function:
 
 
 class _KernelGuards:
-    """`positive` sizes need no guard, and `given` ones come from the caller, not from data."""
+    """`given` sizes come from the caller, not from data."""
 
     def __init__(
-        self, function: Function, positive: Symbols, given: Symbols, for_old: bool
+        self, function: Function, least: LeastSizes, given: Symbols, for_old: bool
     ) -> None:
-        self._function, self._positive, self._given = function, positive, given
+        self._function, self._given = function, given
         self._for_old = for_old
         reads = [op for op in function.nodes if isinstance(op, Sized)]
         self._stored = symbols_in(size for op in reads for size in op.shape) - given
-        self._positive |= symbols_in(size for op in reads if op.checks for size in op.shape)
+        checked = symbols_in(size for op in reads if op.checks for size in op.shape)
+        self._least = least.with_nonzero(checked)
+        #: Sizes that are left without a guard, so that a run fails if one is 0.
+        self._unguarded: set[Dim] = set()
         self._attention = _attention_kernels(function)
         #: The earliest tensor with each size, and the axis.
         self._sources: dict[Dim, tuple[Value, int]] = {}
         self._counts: dict[Dim, Value] = {}
 
     def run(self) -> Function:
-        return self._function.map(self._visit, self._guard_region)
+        function = self._function.map(self._visit, self._guard_region)
+        self._least = self._least.with_nonzero(symbols_in(self._unguarded))
+        return function
+
+    def may_be_empty(self, x: Value) -> bool:
+        """In some runs that succeed, but not in all."""
+        return 0 not in x.shape and any(map(self._least.may_be_zero, x.shape))
 
     def _visit(self, old: Value, op: Value) -> Value:
         if isinstance(op, Builtin):
@@ -214,9 +216,10 @@ class _KernelGuards:
         return op
 
     def _guard_region(self, region: Function) -> Function:
-        positive = self._positive | _window_symbols(region)
+        least = self._least.joined(window_sizes(region))
         given = self._given | _input_symbols(region)
-        return _KernelGuards(region, positive, given, self._for_old).run()
+        guards = _KernelGuards(region, least, given, self._for_old)
+        return copy_outside_xnnpack(guards.run(), guards.may_be_empty, is_region=True)
 
     def _guarded(self, op: Builtin, is_attention: bool) -> Value:
         if spec_of(op.code).of_nothing and op.dtype is f32:
@@ -225,7 +228,7 @@ class _KernelGuards:
         axes = [
             axis
             for axis in fragile_axes(op)
-            if _may_be_zero(axis.size, self._positive)
+            if self._least.may_be_zero(axis.size)
             or (
                 op.code == "REVERSE_V2" and lower_bound(axis.size) <= 0 and not symbol_of(axis.size)
             )
@@ -233,7 +236,10 @@ class _KernelGuards:
         if axes and _is_fixed_image(op):
             return builtin("RESHAPE", [op, const([-1, *op.shape[1:]], i32)], op.type)
         is_large = is_attention or spec_of(op.code).needs_batch
-        axes = [axis for axis in axes if self._is_worthwhile(axis, is_large)]
+        left = [axis for axis in axes if not self._is_worthwhile(axis, is_large)]
+        if is_attention:
+            self._unguarded.update(axis.size for axis in left if _is_fatal(axis))
+        axes = [axis for axis in axes if axis not in left]
         if axes and can_fill(op):
             return self._on_filled(op, axes)
         if any(not axis.is_old for axis in axes) and op.dtype.bits < 32 and not op.dtype.is_float:
@@ -281,7 +287,7 @@ class _KernelGuards:
         nothing = spec_of(op.code).of_nothing
         assert nothing is not None
         code = "MINIMUM" if nothing < 0 else "MAXIMUM"
-        sizes = [size for size in reduced_sizes(op) if _may_be_zero(size, self._positive)]
+        sizes = [size for size in reduced_sizes(op) if self._least.may_be_zero(size)]
         is_flattened = bool(sizes) and op.rank > (spec_of(code).max_rank or op.rank)
         result: Value = op
         if is_flattened:
@@ -292,6 +298,11 @@ class _KernelGuards:
             # These kernels keep a NaN only in their last operand.
             result = builtin(code, [bound, result], result.type)
         return builtin("RESHAPE", [result, shape_of(op)], op.type) if is_flattened else result
+
+
+def _is_fatal(axis: FragileAxis) -> bool:
+    """Whether every runtime fails if the symbols of its size are 0, and not only their sum."""
+    return not axis.is_old and len(terms_of(axis.size)) == 1
 
 
 def _attention_kernels(function: Function) -> set[Value]:
