@@ -178,7 +178,8 @@ def _accessing(
 
 def _is_only_paired(x: Value, readers: Sequence[Value | None]) -> bool:
     """XNNPACK crashes on a variable that is read only as both operands of an op."""
-    return bool(readers) and all(op and op.operands == (x, x) for op in readers)
+    ops = [op for op in readers if op]
+    return bool(ops) and all(op.operands == (x, x) for op in ops)
 
 
 def _is_bitcast(x: Value) -> bool:

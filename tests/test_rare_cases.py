@@ -176,3 +176,13 @@ def test_a_scan_of_open_length_on_an_old_runtime():
 def test_no_images_beside_an_output_that_is_always_empty():
     graph = "(float[N,2,4,3,W] x, float[0,3] e) => (y, z) { y = Conv(x, w) z = Neg(e) }"
     assert_passes(graph, {"N": 0, "W": 5}, {"N": 2, "W": 4}, w=normal(4, 2, 3, 3, 3))
+
+
+def test_an_unchanged_state_that_is_read_only_as_both_operands():
+    graph = """(float[5,3] x, float[3,2] m) => (y, same) {
+        twice = Add(x, x) half = Mul(twice, factor) y = MatMul(half, m) same = Identity(x) }"""
+    assert_passes(graph, options={"state": {"x": "same"}}, factor=np.float32(0.5))
+
+
+def test_a_shared_tensor_of_rank_six():
+    assert_passes("(double[1,6,1,1,1,4] x) => (y) { y = Softmax<axis=2>(x) }", runtime=LITERT_1_4)

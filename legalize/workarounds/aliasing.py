@@ -58,7 +58,8 @@ def _exposing_view(x: Value, users: Mapping[Value, Sized]) -> Value | None:
 
 
 def _can_slice(x: Value) -> bool:
-    return x.rank > 0 and x.dtype in spec_of("STRIDED_SLICE").dtypes
+    spec = spec_of("STRIDED_SLICE")
+    return 0 < x.rank <= (spec.max_rank or 0) and x.dtype in spec.dtypes
 
 
 def _copy(x: Value) -> Value:

@@ -78,7 +78,7 @@ class Expectation:
             return None
         if got.dtype != want.dtype:
             return f"'{name}' is {got.dtype}, not {want.dtype}"
-        if got.shape == want.shape and name in self.unspecified(is_current):
+        if name in self.unspecified(is_current) and self._is_a_right_shape(name, got.shape):
             return None
         if got.shape != want.shape and promises.stacks_no_steps(self._nodes, self.values):
             return None
@@ -91,6 +91,12 @@ class Expectation:
         errors = _distance(got, want)
         at = np.unravel_index(errors.argmax(), errors.shape)
         return f"'{name}' has {got[at]} for {want[at]} at {list(map(int, at))} of {want.shape}"
+
+    def _is_a_right_shape(self, name, shape):
+        want = self.values[name]
+        return shape == want.shape or shape == np.shape(
+            (self._second_opinion or {}).get(name, want)
+        )
 
     @cached_property
     def _noisy(self):

@@ -32,7 +32,9 @@ def _attribute(node, name, default):
 
 
 def may_fail(nodes, values, is_old):
-    """Whether the run meets one of the limits of empty tensors."""
+    """Whether the run meets a limit of empty tensors, or names an axis twice."""
+    if any(_repeats_an_axis(node, values) for node in nodes):
+        return True
     arrays = [x for value in values.values() for x in arrays_in(value)]
     if all(x.size for x in arrays):
         return False
@@ -59,6 +61,14 @@ def may_fail(nodes, values, is_old):
         if "Attention" in op:
             return True
     return False
+
+
+def _repeats_an_axis(node, values):
+    """ONNX's reference rejects that, and without `keepdims` it would change the rank."""
+    axes = values.get(node.input[1]) if node.op_type[:6] == "Reduce" and node.input[1:] else None
+    if axes is None or _attribute(node, "keepdims", 1) or not (rank := values[node.input[0]].ndim):
+        return False
+    return len(set(axes.ravel() % rank)) < axes.size
 
 
 def attends_to_nothing(nodes, values):

@@ -99,7 +99,7 @@ def _log_add_exp(a: Value, b: Value) -> Value:
 
 
 def _reduction(name: str, formula: Callable[[Value, Dims], Value]) -> None:
-    @lowers(name, limits="the number of axes must be fixed")
+    @lowers(name, limits="the number of distinct axes must be fixed")
     def lowering(
         x: Value, axes: Value | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Value:
