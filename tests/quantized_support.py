@@ -3,7 +3,17 @@
 import numpy as np
 
 import tflconv
-from tests.support import ROOT, File, assert_file_gives, drawn_inputs, normal, onnx_model, run_onnx
+from tests.support import (
+    ROOT,
+    File,
+    assert_matches,
+    drawn_inputs,
+    keeping,
+    normal,
+    onnx_model,
+    run_onnx,
+    snr,
+)
 from tflconv.support.diagnostics import NoiseError
 
 AS_ASKED = ROOT / "tests" / "as_asked.toml"
@@ -25,8 +35,11 @@ def samples_for(model, count=12, **sizes):
     return [{name: like(x) for name, x in first.items()} for _ in range(count)]
 
 
-def snr(got, want):
-    return 10 * np.log10(np.square(want, dtype=float).sum() / (np.square(got - want).sum() + 1e-30))
+def real(y, slot):
+    """What an input or output stands for, if it is quantized."""
+    if "scale" not in slot:
+        return y
+    return (y.astype(np.float32) - slot["zero_point"]) * np.float32(slot["scale"])
 
 
 def quantized(model, least_db, samples=None, feeds=None, **options):
@@ -36,13 +49,7 @@ def quantized(model, least_db, samples=None, feeds=None, **options):
     if "quantize" in options:
         options.setdefault("recipe", AS_ASKED)
     converted = tflconv.convert(model, **options)
-
-    def judge(got, want, _):
-        assert (got.dtype, got.shape) == (want.dtype, want.shape)
-        assert snr(got, want) >= least_db
-
-    cases = [(each, run_onnx(model, each)) for each in feeds or samples[:2]]
-    assert_file_gives(bytes(converted), cases, judge=judge)
+    assert_matches(converted, model, feeds or samples[:2], keeping(least_db))
     return File(bytes(converted), converted.summary["warnings"])
 
 

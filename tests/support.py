@@ -84,6 +84,20 @@ def assert_close(got, want, atol=0.0):
     np.testing.assert_allclose(got, want, rtol, max(atol, rtol * scale + 1e-6))
 
 
+def snr(got, want):
+    return 10 * np.log10(np.square(want, dtype=float).sum() / (np.square(got - want).sum() + 1e-30))
+
+
+def keeping(least_db):
+    """A judge for quantized files, of the ratio of signal to noise."""
+
+    def judge(got, want, atol=0.0):
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        assert snr(got, want) >= least_db
+
+    return judge
+
+
 def assert_file_gives(data, cases, atol=0.0, judge=assert_close):
     """For each pair of feeds and outputs, in one interpreter; with XNNPACK and without."""
     folder, numbers = _scratch()
@@ -99,6 +113,12 @@ def assert_file_gives(data, cases, atol=0.0, judge=assert_close):
 def run_onnx(model, feeds):
     _runtime("onnx").load(OnnxRuntime, None, model.SerializeToString())
     return _runtime("onnx").run(feeds)
+
+
+def assert_matches(converted, source, samples, judge=assert_close):
+    """Require ONNX Runtime's results for each of the feeds in `samples`."""
+    cases = [(feeds, run_onnx(source, feeds)) for feeds in samples]
+    assert_file_gives(bytes(converted), cases, judge=judge)
 
 
 class File:

@@ -22,7 +22,8 @@ from tests.app_models import (
     softmax,
     stating,
 )
-from tests.support import assert_close, normal, onnx_model, run_onnx
+from tests.quantized_support import real
+from tests.support import assert_close, normal, onnx_model, run_onnx, snr
 
 IMAGE = planes().transpose(0, 2, 3, 1)
 SIDES = np.float32([WIDTH, HEIGHT])
@@ -93,7 +94,18 @@ def test_a_quantized_choice_is_checked_whatever_its_order():
     samples = [planes(np.roll(PHOTO, shift, (1, 2))) for shift in range(6)]
     options = {"quantize": "int8", "io_type": "uint8", "calibration": samples, **UNIT}
     source = detector(order="xyxy", ending="best")
-    assert tflconv.convert(source, app="object-detector", labels=LABELS, **options).check()
+    model = tflconv.convert(source, app="object-detector", labels=LABELS, **options)
+    assert model.check()
+    slots = model.summary["signatures"]["serving_default"]["outputs"]
+    found = model(PHOTO[None])
+    got_boxes, got_scores = (real(found[y["name"]][0], y) for y in slots)
+    got_boxes, (boxes, logits, _) = got_boxes[:, [1, 0, 3, 2]], truth()
+    cells = np.square(got_boxes[:, None] - boxes).sum(2).argmin(1)
+    best = sigmoid(logits).max(1)
+    assert len(set(cells)) == 12
+    assert snr(got_boxes, boxes[cells]) > 25
+    assert snr(got_scores.max(1), best[cells]) > 25
+    assert snr(np.sort(best[cells]), np.sort(best)[-12:]) > 25
 
 
 @pytest.mark.parametrize("decoder", ["raw", "raw sizes"])

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import tflconv
 from tests import app_models as models
 from tests.app_models import IMAGENET, LABELS, PHOTO, TOKENS, UNIT, planes, softmax
-from tests.support import assert_close, normal, onnx_model, run_onnx
+from tests.support import assert_close, normal, onnx_model, run_onnx, snr
 from tflconv import cli
 from tflconv.apps.vocabulary import read_vocabulary
 
@@ -158,7 +158,9 @@ def test_schemes_and_targets_take_the_sources_samples(options):
     [logits] = run_onnx(models.classifier(), {"image": planes(**IMAGENET)})
     model = tflconv.convert(models.classifier(), app="image-classifier", **IMAGENET, **options)
     got = only(model(PHOTO[None]))
-    assert_close(np.float32(got / 256 if got.dtype == np.uint8 else got), softmax(logits), 0.03)
+    got = np.float32(got / 256 if got.dtype == np.uint8 else got)
+    assert_close(got, softmax(logits), 0.03)
+    assert snr(got, softmax(logits)) > (25 if "calibration" in options else 56)
     assert model.check()
 
 

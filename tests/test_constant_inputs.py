@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 import tflconv
-from tests.support import assert_close, normal, onnx_model, run_onnx
+from tests.support import assert_close, assert_file_gives, normal, onnx_model, run_onnx
 from tflconv import cli
 
 SCALED = onnx_model("""(float[N,2] x, float[2,2] w, int64[1] n, bool flag) => (float[N,2] y) {
@@ -44,6 +44,8 @@ def test_values_are_typed_as_users_write_them(tmp_path, w):
     summary = json.loads(run("convert", source, *words, "--json").stdout)
     assert names(summary) == ["x"]
     assert "IF" not in summary["ops"]
+    x = normal(3, 2)
+    assert_file_gives(file.read_bytes(), [({"x": x}, [x @ np.float32([[1, 2], [3, 0.5]]) * -3])])
     same = ["--constant=w=1,2,3,0.5", "--constant=n=-3"]
     assert run("check", source, file, *same, "--constant=flag=1").exit_code == 0
     assert run("check", source, file, *same, "--constant=flag=0").exit_code == 3

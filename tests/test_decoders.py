@@ -91,16 +91,16 @@ def masked_steps(counts, has_holes=True):
         yield feeds, want
 
 
-def merged_steps(source, sequences, batch=1):
+def merged_steps(source, sequences, batch=1, has_state=True):
     """For each sequence, the length of its memory and of each call."""
     past = {f"past_{k}": np.zeros((batch, 2, 0, 8), np.float32) for k in ("self", "cross")}
     for length, counts in sequences:
         for step, count in enumerate(counts):
             feeds = {"x": normal(batch, 2, count, 8, seed=step), "cached": np.array([step > 0])}
             feeds["memory"] = normal(batch, 2, length, 8, seed=len(counts))
-            want, past["past_self"], cross = run_onnx(source, feeds | past)
-            past["past_cross"] = cross if cross.size else past["past_cross"]
-            yield feeds, want
+            want, present, cross = run_onnx(source, feeds | past)
+            yield feeds if has_state else feeds | past, want
+            past = {"past_self": present, "past_cross": cross if cross.size else past["past_cross"]}
 
 
 @pytest.mark.parametrize("context", [None, 9])
@@ -199,7 +199,10 @@ def test_an_encoder_and_both_branches_are_signatures_of_one_file(load, context):
 
 @pytest.mark.parametrize("options", [{}, {"state": CACHES}, {"state": CACHES, "context": 40}])
 def test_the_check_takes_both_branches_of_a_merged_decoder(options):
-    report = tflconv.convert(merged(), dim={"B": 1}, **options).check()
+    model = tflconv.convert(merged(), dim={"B": 1}, **options)
+    for feeds, want in merged_steps(merged(), [(5, [2, 1])], has_state=bool(options)):
+        assert_close(model(**feeds)["y"], want)
+    report = model.check()
     assert report, report
     assert "cached at 1" in str(report)
 
@@ -221,7 +224,9 @@ def test_a_state_that_nothing_writes_is_refused():
 def test_a_saved_merged_decoder_is_checked_against_its_source(tmp_path, context):
     source, file = tmp_path / "model.onnx", tmp_path / "model.tflite"
     source.write_bytes(merged().SerializeToString())
-    tflconv.convert(source, file, dim={"B": 1}, state=CACHES, context=context)
+    model = tflconv.convert(source, file, dim={"B": 1}, state=CACHES, context=context)
+    for feeds, want in merged_steps(merged(), [(5, [2, 1])]):
+        assert_close(model(**feeds)["y"], want)
     result = CliRunner().invoke(cli.app, ["check", str(source), str(file)])
     assert result.exit_code == 0, result.output
     assert "cached at 1" in result.output
@@ -261,6 +266,14 @@ def test_an_encoder_of_fixed_size_fixes_the_caches_that_follow_from_it():
         context=8,
     )
     assert not has_open_sizes(model)
+    audio = normal(1, 2, 5, 8)
+    model.signature("encode")(audio)
+    past = {"memory": np.tanh(audio), "past_self": audio, "past_cross": audio}
+    for step in range(3):
+        feeds = {"x": normal(1, 2, 1, 8, seed=step), "cached": np.array([step > 0])}
+        want, past["past_self"], cross = run_onnx(merged(), feeds | past)
+        past["past_cross"] = past["past_cross"] if step else cross
+        assert_close(model.signature("decode")(**feeds)["y"], want)
     assert model.check()
 
 
@@ -319,5 +332,10 @@ def test_the_check_draws_a_mask_as_long_as_the_caches():
         zero=np.int64(0),
         one=np.int64(1),
     )
-    report = tflconv.convert(source, state=CACHES, context=8).check()
+    model, past = tflconv.convert(source, state=CACHES, context=8), normal(1, 2, 0, 8)
+    for step in range(1, 4):
+        feeds = {"x": normal(1, 2, 1, 8, seed=step), "attention_mask": normal(1, step)}
+        want, past = run_onnx(source, feeds | {"past": past})
+        assert_close(model(**feeds)["y"], want)
+    report = model.check()
     assert report, report

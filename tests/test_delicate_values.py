@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tflconv
-from tests.quantized_support import quantized, samples_for, snr, weight_types
-from tests.support import File, normal, onnx_model, run_onnx
+from tests.quantized_support import quantized, samples_for, weight_types
+from tests.support import File, normal, onnx_model, run_onnx, snr
 
 
 def by_rule(model, scheme, least_db, samples=None, **options):

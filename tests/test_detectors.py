@@ -82,6 +82,8 @@ def test_the_command_checks_a_cut_model_with_external_data(tmp_path):
     done = subprocess.run([sys.executable, "-m", "tflconv", *words], capture_output=True)
     assert done.returncode == 0
     assert json.loads(done.stdout)["check"]["passed"]
+    a = normal(3, 4)
+    assert_file_gives(path.with_suffix(".tflite").read_bytes(), [({"a": a}, [a @ W])])
 
 
 @pytest.mark.parametrize(
@@ -135,6 +137,7 @@ def test_stablehlo_keeps_the_names_of_its_sizes():
     model = tflconv.convert(source, to_tensors="stem/sin", dim={"b": 3})
     [image] = model.summary["signatures"]["serving_default"]["inputs"]
     assert (image["name"], image["shape"]) == ("image", [3, 4])
+    assert_close(model(normal(3, 4))["stem/sin"], np.sin(normal(3, 4)))
     assert model.check().passed
 
 

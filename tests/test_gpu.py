@@ -4,6 +4,7 @@ import re
 from contextlib import closing
 
 import numpy as np
+import onnx
 import pytest
 
 import tflconv
@@ -17,7 +18,7 @@ from tests.support import (
     require_tool,
     run_onnx,
 )
-from tflconv.checking.gpu_check import has_gpu
+from tflconv.runtime.devices import has_gpu
 from tflconv.runtime.gpu_runner import Gpu
 from tflconv.runtime.process import RunError, Runtime
 
@@ -198,7 +199,8 @@ def test_random_graphs(gpu, tmp_path):
         judged(gpu, tmp_path, model, feeds, 1e-3)
 
 
-def test_the_check_runs_on_the_gpu(gpu):
+def test_the_example_runs_on_the_gpu_and_is_checked_there(gpu, tmp_path):
+    judged(gpu, tmp_path, onnx.load(EXAMPLE), {"image": normal(1, 1, 8, 8)})
     report = tflconv.convert(EXAMPLE, dim={"batch": 1}, target="gpu").check()
     assert report.passed and report.to_dict()["notes"] == []
 
@@ -206,9 +208,9 @@ def test_the_check_runs_on_the_gpu(gpu):
 def test_the_check_names_what_overflows_float16():
     graph = """(float[1,4] x) => (float[1,4] y) {
         [small] a = Abs(x)  [large] b = Exp(a)  [back] y = Log(b) }"""
-    report = tflconv.convert(onnx_model(graph), target="gpu").check(
-        {"x": np.float32([[1, 2, -12, 0]])}
-    )
+    model, x = tflconv.convert(onnx_model(graph), target="gpu"), np.float32([[1, 2, -12, 0]])
+    assert_close(model(x)["y"], abs(x))
+    report = model.check({"x": x})
     notes = [note for note in report.to_dict()["notes"] if "overflows" in note]
     assert report.passed
     assert notes == ["node 'large' (Exp, opset 18) overflows float16: it reaches 1.63e+05"]

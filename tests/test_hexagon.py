@@ -6,8 +6,18 @@ import numpy as np
 import pytest
 
 import tflconv
-from tests.support import EXAMPLE, ROOT, drawn_inputs, normal, onnx_model, require_tool, run_onnx
-from tflconv.checking.gpu_check import why_not_loaded
+from tests.support import (
+    EXAMPLE,
+    ROOT,
+    assert_matches,
+    drawn_inputs,
+    normal,
+    onnx_model,
+    require_tool,
+    run_onnx,
+    snr,
+)
+from tflconv.runtime.devices import why_not_loaded
 from tflconv.runtime.hexagon_runner import FOLDER_VARIABLE, Hexagon
 from tflconv.runtime.process import Runtime
 
@@ -50,20 +60,26 @@ def converted(inputs, body, **options):
     return model, tflconv.convert(model, target="hexagon", **options)
 
 
+def on_npu(npu, folder, model, x):
+    model.save(folder / "model.tflite")
+    [slot] = model.summary["signatures"]["serving_default"]["inputs"]
+    npu.load(Hexagon, folder / "model.tflite")
+    return npu.call("serving_default", {"x": x.astype(slot["dtype"])}, ["y"])["y"]
+
+
 @pytest.mark.parametrize(("inputs", "body"), CASES, ids=[body for _, body in CASES])
 def test_the_npu_takes_the_rewritten_op_and_gets_it_right(npu, tmp_path, inputs, body):
     source, model = converted(inputs, body, strict=True)
-    model.save(tmp_path / "model.tflite")
-    feeds = {k: x.clip(-2, 2) for k, x in drawn_inputs(source, {}, {}).items()}
-    [slot] = model.summary["signatures"]["serving_default"]["inputs"]
-    npu.load(Hexagon, tmp_path / "model.tflite")
-    got = npu.call("serving_default", {"x": feeds["x"].astype(slot["dtype"])}, ["y"])
-    np.testing.assert_allclose(got["y"], *run_onnx(source, feeds), rtol=0.02, atol=0.005)
+    x = drawn_inputs(source, {}, {})["x"].clip(-2, 2)
+    got, [want] = on_npu(npu, tmp_path, model, x), run_onnx(source, {"x": x})
+    np.testing.assert_allclose(got, want, rtol=0.02, atol=0.005)
 
 
-def test_the_check_passes_a_norm_of_thousands_in_the_emulator(npu):
-    _, model = converted("float[1,4,64] x", "y = LayerNormalization(x, gain)")
-    report = model.check({"x": normal(1, 4, 64) * 3000})
+def test_a_norm_of_thousands_is_right_in_the_emulator_and_passes_the_check(npu, tmp_path):
+    source, model = converted("float[1,4,64] x", "y = LayerNormalization(x, gain)")
+    x = normal(1, 4, 64) * 3000
+    assert snr(on_npu(npu, tmp_path, model, x), *run_onnx(source, {"x": x})) > 40
+    report = model.check({"x": x})
     assert report.passed
     assert "checked on the CPU, and in Qualcomm's emulator" in report.to_dict()["notes"]
 
@@ -75,7 +91,8 @@ def test_the_check_fails_what_overflows_only_on_the_npu(npu):
 
 
 def test_the_check_says_when_it_stays_on_the_cpu():
-    _, model = converted("float[2,5] x", "y = Mod<fmod=1>(x, large)")
+    source, model = converted("float[2,5] x", "y = Mod<fmod=1>(x, large)")
+    assert_matches(model, source, [{"x": normal(2, 5)}])
     report = model.check()
     assert report.passed
     assert any("ops that fall back" in note for note in report.to_dict()["notes"])
@@ -87,13 +104,15 @@ def test_schemes_that_break_the_compiler_are_refused(scheme):
         tflconv.convert(EXAMPLE, target="hexagon", dim={"batch": 1}, quantize=scheme)
 
 
-def test_an_op_without_an_integer_kernel_stays_float_on_the_npu(npu):
+def test_an_op_without_an_integer_kernel_stays_float_on_the_npu(npu, tmp_path):
     graph = "(float[1,8,6,6] x) => (y) { a = Conv(x, w) b = Conv<group=8>(a, d) y = Conv(b, w) }"
     source = onnx_model(graph, w=normal(8, 8, 1, 1), d=normal(8, 1, 3, 3))
     options = {"quantize": "int16x8", "calibration": {"x": normal(8, 8, 6, 6)}, "strict": True}
     model = tflconv.convert(source, target="hexagon", **options)
     assert (model.summary["ops"]["CONV_2D"], model.summary["ops"]["DEPTHWISE_CONV_2D"]) == (2, 1)
     assert "int16x8" in model.summary["quantization"]["schemes"]
+    x = normal(8, 8, 6, 6)[:1]
+    assert snr(on_npu(npu, tmp_path, model, x), *run_onnx(source, {"x": x})) > 30
     assert model.check().passed
 
 

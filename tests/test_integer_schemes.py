@@ -5,8 +5,8 @@ import pytest
 
 import tflconv
 from tests import test_int8_kernels as kernels
-from tests.quantized_support import measured, network, quantized, samples_for, snr
-from tests.support import File, normal, onnx_model, run_onnx
+from tests.quantized_support import measured, network, quantized, real, samples_for
+from tests.support import File, normal, onnx_model, run_onnx, snr
 from tflconv.legalize.builtins.registry import CONSTRAINTS
 from tflconv.quant import equalization, integer, rounding
 
@@ -51,8 +51,7 @@ def test_integer_inputs_and_outputs_leave_no_float(scheme, io_type):
     [slot] = converted.summary["signatures"]["serving_default"]["outputs"]
     y = converted(**samples[0])["y"]
     assert y.dtype == io_type
-    real = (y.astype(np.float32) - slot["zero_point"]) * slot["scale"]
-    assert snr(real, run_onnx(model, samples[0])[0]) > 25
+    assert snr(real(y, slot), run_onnx(model, samples[0])[0]) > 25
     assert converted.check()
 
 
@@ -165,8 +164,12 @@ def test_dead_channels_and_constant_tensors_load():
     weights[:, 0], weights[:, 1] = 0, 1e-20
     graph = "(float[4,8] x) => (y, z) { y = Gemm(x, w, b) a = Gemm(x, w, low) z = Relu(a) }"
     model = onnx_model(graph, w=weights, b=normal(8), low=np.full(8, -1e3, np.float32))
-    converted = tflconv.convert(model, quantize="int8", calibration=samples_for(model))
-    assert converted.check()
+    samples = samples_for(model)
+    converted = tflconv.convert(model, quantize="int8", calibration=samples)
+    for feeds in samples:
+        got = converted(**feeds)
+        assert snr(got["y"], run_onnx(model, feeds)[0]) > 30
+        assert not got["z"].any()
 
 
 def test_a_product_with_extreme_outliers_stays_float():

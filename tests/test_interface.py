@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 import tflconv
-from tests.support import EXAMPLE, ROOT, normal, onnx_model
+from tests.support import EXAMPLE, ROOT, assert_close, assert_matches, normal, onnx_model, run_onnx
 from tflconv import cli
 from tflconv.lowering import instrumenting
 
@@ -153,7 +153,10 @@ def test_seeded_inputs_suit_the_model():
         joined = Concat<axis=1>(cache, rows)
         y = Mul(joined, mask)
     }"""
-    report = tflconv.convert(onnx_model(graph, table=normal(7, 4))).check()
+    converted = tflconv.convert(source := onnx_model(graph, table=normal(7, 4)))
+    feeds = {"ids": np.int64([[6, 0]]), "cache": normal(1, 3, 4), "mask": normal(1, 5, 4)}
+    assert_matches(converted, source, [feeds])
+    report = converted.check()
     first, second, *_ = (run["input_shapes"] for run in report.to_dict()["runs"])
     assert report.passed
     assert first["mask"][1] == first["ids"][1] + first["cache"][1]
@@ -166,7 +169,8 @@ def test_the_api_takes_three_kinds_of_source_and_prints_nothing(capfd, tmp_path)
     first.save(tmp_path / "a.tflite")
     assert [bytes(other) for other in others] == [(tmp_path / "a.tflite").read_bytes()] * 2
     assert others[0].check()
-    assert first(image=np.zeros((2, 1, 8, 8)))["probabilities"].shape == (2, 10)
+    [want] = run_onnx(onnx.load(EXAMPLE), {"image": normal(2, 1, 8, 8)})
+    assert_close(first(image=normal(2, 1, 8, 8))["probabilities"], want)
     assert capfd.readouterr() == ("", "")
 
 

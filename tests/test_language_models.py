@@ -8,6 +8,7 @@ import sys
 from importlib.util import find_spec
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper, numpy_helper
 from typer.testing import CliRunner
@@ -37,19 +38,34 @@ def ids_of(text):
     return [WORDS.index(letter) for letter in text]
 
 
-def source_answer(model, ids, count=12):
+def next_scores(model, ids):
     """Without a cache: each step reads all that came before."""
-    ids, empty = list(ids), np.zeros((1, 2, 0, 16), np.float32)
+    kind = helper.tensor_dtype_to_np_dtype(model.graph.input[-1].type.tensor_type.elem_type)
+    feeds = {"input_ids": np.int64([ids]), "attention_mask": np.ones((1, len(ids)), np.int64)}
+    feeds |= {f"past_key_values.0.{x}": np.zeros((1, 2, 0, 16), kind) for x in ("key", "value")}
+    return run_onnx(model, feeds)[0][0, -1]
+
+
+def source_answer(model, ids, count=12):
+    ids = list(ids)
     for _ in range(count):
-        feeds = {"input_ids": np.int64([ids]), "attention_mask": np.ones((1, len(ids)), np.int64)}
-        feeds |= {f"past_key_values.0.{kind}": empty for kind in ("key", "value")}
-        ids.append(int(run_onnx(model, feeds)[0][0, -1].argmax()))
+        ids.append(int(next_scores(model, ids).argmax()))
     assert len(set(ids[-count:])) > 2
     return "".join(WORDS[token] for token in ids[-count:])
 
 
 def in_chat(text):
     return [0, 2, *ids_of(text.strip()), 5, *ids_of("\n"), 3]
+
+
+def assert_answers_likely(model, source, prompt="Hello there"):
+    """Rounding may tip a close choice, so the source says what each token loses against its own."""
+    ids, losses = in_chat(prompt), []
+    for token in ids_of(model.generate(prompt, 16)):
+        scores = next_scores(source, ids)
+        losses.append(scores.max() - scores[token])
+        ids.append(token)
+    assert len(losses) == 16 and np.mean(losses) < 0.25
 
 
 @pytest.mark.parametrize("attention", [SPELLED_OUT, FUSED], ids=["spelled out", "fused"])
@@ -101,6 +117,7 @@ def test_an_answer_ends_at_any_stop_token(tmp_path):
 @pytest.mark.parametrize("scheme", ["float16", "bfloat16", "int8-weights", "int8-dynamic", "int4"])
 def test_each_scheme_runs_and_stores_its_weights_once(tmp_path, scheme):
     model = tflconv.convert(publish(tmp_path), "a.litertlm", quantize=scheme)
+    assert_answers_likely(model, decoder())
     report = model.check(["Hello there"])
     assert report, report
     tensors = File(model_section(memoryview(bytes(model)))).tables["buffers"]
@@ -115,6 +132,7 @@ def test_an_export_with_dynamic_int8_keeps_its_weights(tmp_path, kind):
     source = publish(tmp_path)
     quantization.quantize_dynamic(source, "int8.onnx", weight_type=quantization.QuantType[kind])
     model = tflconv.convert("int8.onnx", "a.litertlm")
+    assert_answers_likely(model, onnx.load("int8.onnx"))
     assert model.check(["Hello there"])
     assert model.summary["ops"]["FULLY_CONNECTED"] == 8  # prefill needs only keys and values
     assert "REDUCE_MIN" not in model.summary["ops"]
@@ -133,7 +151,7 @@ def test_an_export_with_four_bits_runs(tmp_path, scheme):
     head.CopyFrom(helper.make_node("MatMulNBits", ["y", *stored], ["logits"], **sizes))
     source.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     model = tflconv.convert(publish(tmp_path, source), "a.litertlm", quantize=scheme)
-    assert model.check(["Hello there"])
+    assert_answers_likely(model, source)
     if scheme:  # one kernel, and no second pass for exactness
         assert "ROUND" not in model.summary["ops"] and "ABS" not in model.summary["ops"]
     else:
@@ -145,6 +163,7 @@ def test_a_float16_export_casts_no_cache(tmp_path):
 
     source = convert_float_to_float16(decoder(), op_block_list=[])
     model = tflconv.convert(publish(tmp_path, source), "a.litertlm")
+    assert_answers_likely(model, source)
     assert model.check(["Hello there"])
     tensors = File(model_section(memoryview(bytes(model)))).tensors
     caches = [x for x in tensors if sorted(x["shape"]) == [1, 2, 16, 256]]
@@ -161,8 +180,7 @@ def test_calibration_reads_plain_text(tmp_path, options):
     assert list(model.summary["signatures"]) == ["decode", "prefill_128", "prefill_8"]
     assert {x["dtype"] for x in model.summary["signatures"]["decode"]["outputs"]} == {"float32"}
     assert model.summary["quantization"]["schemes"] and model.layer_errors()
-    report = model.check(["The lazy fox"])
-    assert report, report
+    assert_answers_likely(model, decoder(), "The lazy fox")
 
 
 def test_the_gpu_takes_every_signature_whole(tmp_path):
@@ -223,7 +241,9 @@ def test_the_commands(tmp_path):
 def test_the_model_in_python(tmp_path):
     publish(tmp_path)
     model = tflconv.convert(decoder(), format="litertlm", tokenizer=tmp_path)
-    assert pickle.loads(pickle.dumps(model)).check(["Hi"])
+    sent = pickle.loads(pickle.dumps(model))
+    assert sent.generate("Hi", 12) == source_answer(decoder(), in_chat("Hi"))
+    assert sent.check(["Hi"])
     for mistake in (model, lambda: model.save("a.tflite"), lambda: model.save("tokenizer.json")):
         with pytest.raises(tflconv.ConversionError):
             mistake()

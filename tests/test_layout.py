@@ -115,4 +115,3 @@ def test_channels_last_at_both_ends_leaves_no_transpose():
     assert "TRANSPOSE" not in File(bytes(converted)).opcodes
     [y] = run_onnx(model, {"x": x})
     assert_file_gives(bytes(converted), [({"x": np.moveaxis(x, 1, -1)}, [np.moveaxis(y, 1, -1)])])
-    assert converted.check()

@@ -9,12 +9,24 @@ import sys
 from importlib.util import find_spec
 
 import numpy as np
+import onnx
 import pytest
 
 import tflconv
 from tests.keyword_spotter import STATE, frames, keyword_spotter
 from tests.micro_samples import KINDS, file_of, near_limits, samples
-from tests.support import EXAMPLE, ROOT, File, assert_close, normal, onnx_model, require_tool
+from tests.quantized_support import real
+from tests.support import (
+    EXAMPLE,
+    ROOT,
+    File,
+    assert_close,
+    normal,
+    onnx_model,
+    require_tool,
+    run_onnx,
+    snr,
+)
 from tests.test_detectors import best_rows, suppression
 from tflconv.export.arena import predict_arena
 from tflconv.frontends.tflite.tables import read_tables
@@ -98,13 +110,18 @@ def test_micro_fails_on_the_floats_that_its_table_leaves(run):
 
 
 def example(name, target="micro", **options):
-    """An int8 model, and inputs that calibration has not seen."""
+    """An int8 model, inputs that calibration has not seen, and the source's results for them."""
     options |= {"target": target, "quantize": "int8"}
     if name == "digits":
         cases = [{"image": image[None, :, ::-1].copy()} for image in DIGITS["image"]]
-        return tflconv.convert(EXAMPLE, dim={"batch": 1}, calibration=DIGITS, **options), cases
-    model = tflconv.convert(keyword_spotter(), state=STATE, calibration=frames(60, 0), **options)
-    return model, frames(40, 1)
+        model = tflconv.convert(EXAMPLE, dim={"batch": 1}, calibration=DIGITS, **options)
+        return model, cases, [run_onnx(onnx.load(EXAMPLE), feeds)[0] for feeds in cases]
+    source, cases, exact = keyword_spotter(), frames(40, 1), []
+    state = {"past": np.zeros((1, 40, 2), np.float32), "h": np.zeros((1, 1, 48), np.float32)}
+    for feeds in cases:
+        words, state["past"], state["h"] = run_onnx(source, feeds | state)
+        exact.append(words)
+    return tflconv.convert(source, state=STATE, calibration=frames(60, 0), **options), cases, exact
 
 
 @pytest.fixture(scope="module", params=["digits", "keywords"])
@@ -113,11 +130,12 @@ def converted(request):
 
 
 @needs_micro
-def test_int8_models_give_litert_s_results(run, converted):
-    model, cases = converted
+def test_int8_models_give_the_results_of_litert_and_the_source(run, converted):
+    model, cases, exact = converted
     [output] = model.summary["signatures"][DEFAULT_SIGNATURE]["outputs"]
     got, wanted = (run(bytes(model), each, cases, output["name"]) for each in ("micro", None))
     assert np.abs(got - wanted).max() <= 6 / 256  # steps of a probability
+    assert snr(got, np.array(exact)) > 22
     assert model.check().passed
 
 
@@ -289,12 +307,18 @@ def test_integers_have_remainders_and_floors(tmp_path):
 
 
 @needs_micro
-def test_an_int8_tflite_source_with_an_open_batch_passes_the_check(tmp_path):
+def test_an_int8_tflite_source_with_an_open_batch_passes_the_check(run, tmp_path):
     graph = "(float[N,4] x) => (y) { a = MatMul(x, w) b = Relu(a) y = MatMul(b, v) }"
     source = onnx_model(graph, w=normal(4, 64), v=normal(64, 256))
     options = {"quantize": "int8", "io_type": "int8", "calibration": {"x": normal(64, 4)}}
-    tflconv.convert(source, tmp_path / "open.tflite", **options)
-    assert tflconv.convert(tmp_path / "open.tflite", target="micro", shape={"x": (8, 4)}).check()
+    plain = tflconv.convert(source, tmp_path / "open.tflite", **options)
+    model = tflconv.convert(tmp_path / "open.tflite", target="micro", shape={"x": (8, 4)})
+    slots = model.summary["signatures"][DEFAULT_SIGNATURE]
+    [x], [y], codes = slots["inputs"], slots["outputs"], np.int8(normal(8, 4) * 30)
+    [got] = run(bytes(model), "micro", [{"x": codes}], "y")
+    assert_close(got, plain(codes)["y"], atol=1)
+    assert snr(real(got, y), run_onnx(source, {"x": real(codes, x)})[0]) > 25
+    assert model.check()
 
 
 SAMPLES = Type(i16, (2, 160))
@@ -365,10 +389,13 @@ def test_only_what_micro_runs_is_saved_as_c(tmp_path):
         "y = Gelu(x)",
     ],
 )
-def test_ops_that_micro_lacks_are_rewritten(body):
+def test_ops_that_micro_lacks_are_rewritten(run, body):
     graph = f"(float[2,7] x) => (y) {{ size = Relu(x) {body} }}"
-    model = tflconv.convert(onnx_model(graph, opset=20, one=np.int64([1])), target="micro")
-    assert model.check({"x": normal(2, 7) * 2}).passed
+    source, feeds = onnx_model(graph, opset=20, one=np.int64([1])), {"x": normal(2, 7) * 2}
+    [got] = run(bytes(tflconv.convert(source, target="micro")), "micro", [feeds], "y")
+    [want] = run_onnx(source, feeds)
+    assert_close(got, want.astype(np.int32) if want.dtype == np.int64 else want)
+    np.testing.assert_allclose(got, want, rtol=1e-3, atol=3e-7)  # the small ones too
 
 
 @needs_micro

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tflconv
-from tests.support import onnx_model
+from tests.support import assert_close, normal, onnx_model
 from tflconv.ir.constants import const
 from tflconv.ir.function import DEFAULT_SIGNATURE, Signature
 from tflconv.ir.ports import Port
@@ -39,4 +39,6 @@ def head(stated, fixed):
 def test_a_computed_output_and_a_fixed_input_follow_earlier_changes(stated, fixed, passes):
     with instrumenting(head(stated, fixed)):
         model = tflconv.convert(onnx_model(GRAPH), channels_last=["x", "a", "b"])
+    x = normal(1, 2, 3)
+    assert_close(model(x.swapaxes(1, 2))["gap"], (x * FACTORS - np.tanh(x)).swapaxes(1, 2))
     assert model.check().passed == passes

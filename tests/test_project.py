@@ -1,7 +1,9 @@
 """The shape of the code base."""
 
 import ast
+import re
 import tomllib
+from functools import cache
 from graphlib import TopologicalSorter
 
 from tests.support import ROOT
@@ -52,6 +54,7 @@ def source_files():
     return files
 
 
+@cache
 def imports():
     """By module, ours that it imports: at its top, in a function or only for types."""
     files, found = source_files(), {}
@@ -80,6 +83,22 @@ def test_imports_point_one_way():
         if part_of(other) != part_of(module) and DEPTH[part_of(other)] >= DEPTH[part_of(module)]
     ]
     assert upward == []
+
+
+def files_of_tests_with(pattern):
+    paths = (ROOT / "tests").rglob("*.py")
+    return {path.stem for path in paths if re.search(pattern, path.read_text(encoding="utf-8"))}
+
+
+def test_only_its_own_tests_import_the_check():
+    """The others judge values with `tests/support.py`, so that a lax check hides nothing."""
+    importing = files_of_tests_with(r"tflconv(\.| import .*)checking")
+    assert importing == {"test_check", "test_verdicts", "test_privacy"}
+
+
+def test_no_test_skips_itself_for_want_of_a_package():
+    """`require_tool` fails in CI, where pytest's own way would pass unseen."""
+    assert not files_of_tests_with(r"\.importorskip\(")
 
 
 def test_no_modules_import_each_other():

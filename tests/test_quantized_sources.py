@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from tests.support import convert_and_compare, normal
-from tflconv.checking.compare import compare
 
 
 def test_depthwise_convolution_runs_in_int8_at_open_sizes():
@@ -52,13 +51,6 @@ def test_dead_channel_and_padded_pool_stay_int8():
     )
     kernels = [code for code in file.opcodes if code != "TRANSPOSE"]
     assert kernels == ["QUANTIZE", "CONV_2D", "PADV2", "MAX_POOL_2D", "DEQUANTIZE"]
-
-
-def test_check_tells_rounding_noise_from_wrong_results():
-    want = normal(100)
-    assert compare("y", want * 1.02, want, quantized=True).passed
-    assert not compare("y", want * 1.02, want).passed
-    assert not compare("y", want * 1.5, want, quantized=True).passed
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,19 @@ import pytest
 from typer.testing import CliRunner
 
 import tflconv
-from tests.quantized_support import as_asked, network, quantized, samples_for, snr, weight_types
-from tests.support import ROOT, File, normal, onnx_model, run_onnx
+from tests.quantized_support import as_asked, network, quantized, samples_for, weight_types
+from tests.support import (
+    EXAMPLE,
+    ROOT,
+    File,
+    assert_file_gives,
+    assert_matches,
+    keeping,
+    normal,
+    onnx_model,
+    run_onnx,
+    snr,
+)
 from tflconv import cli
 from tflconv.quant.calibration import observe
 from tflconv.quant.statistics import load_statistics, save_statistics
@@ -107,8 +118,9 @@ def test_saved_statistics_give_the_same_file(tmp_path, scheme):
 
 def test_statistics_of_the_first_format_still_open():
     stored = ROOT / "tests" / "formats" / "statistics-1.npz"
-    converted = tflconv.convert(ROOT / "models" / "digits.onnx", quantize="int8", statistics=stored)
-    assert converted.check(ROOT / "models" / "digits-samples.npz")
+    converted = tflconv.convert(EXAMPLE, quantize="int8", statistics=stored)
+    digits = dict(np.load(ROOT / "models" / "digits-samples.npz"))
+    assert_matches(converted, onnx.load(EXAMPLE), [digits], keeping(30))
 
 
 @pytest.mark.parametrize(("lacking", "adds"), [("/ADD/", "FLOAT32"), ("equalized ", "INT8")])
@@ -191,6 +203,9 @@ def test_signatures_have_their_own_samples_and_share_weights(scheme):
     samples = {"long": samples_for(model, S=4), "short": [{"x": 5 * normal(1, 256)}]}
     sizes = {"long": {"S": 4}, "short": {"S": 1}}
     converted = tflconv.convert(model, quantize=scheme, signatures=sizes, calibration=samples)
+    for key, [feeds, *_] in samples.items():
+        got = converted.signature(key)(**feeds)["y"]
+        assert snr(got, run_onnx(model, feeds)[0]) > (25 if scheme == "int8" else 18)
     assert converted.check()
     assert converted.summary["bytes"] < 256 * 256 * (1.2 if scheme == "int8" else 0.65)
 
@@ -200,8 +215,9 @@ def test_a_stateful_model_takes_its_samples_in_order():
         next = Add(h, x) y = MatMul(next, w) }"""
     model, samples = onnx_model(graph, w=normal(64, 64)), [np.ones((1, 64))] * 20
     converted = tflconv.convert(model, quantize="int8", state={"h": "next"}, calibration=samples)
-    *_, last = (converted(x)["y"] for x in samples)
-    assert snr(last, 20 * normal(64, 64).sum(0)) > 20
+    got = np.concatenate([converted(x)["y"] for x in samples])
+    wanted = np.outer(range(1, 21), normal(64, 64).sum(0))
+    assert snr(got, wanted) > 22 and snr(got[-1], wanted[-1]) > 20
     assert converted.check()
 
 
@@ -228,6 +244,8 @@ def test_the_command_writes_the_recipe_and_shows_the_layers(tmp_path, monkeypatc
     result = json.loads(CliRunner().invoke(cli.app, f"{words} --json").stdout)
     assert (tmp_path / "chain.recipe.toml").read_text().startswith(result["quantization"]["recipe"])
     assert result["check"]["runs"][0]["outputs"][0]["snr_db"] >= 25
+    cases = [(feeds, run_onnx(chain(), feeds)) for feeds in samples_for(chain())[:2]]
+    assert_file_gives((tmp_path / "chain.tflite").read_bytes(), cases, judge=keeping(25))
 
 
 @pytest.mark.parametrize(("scheme", "stored"), [("int8", "INT8"), ("int4", "INT4")])

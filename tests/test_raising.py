@@ -6,8 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 import tflconv
-from tests.quantized_support import network, samples_for, snr
-from tests.support import normal, onnx_model, run_onnx
+from tests.quantized_support import network, real, samples_for
+from tests.support import normal, onnx_model, run_onnx, snr
 from tflconv import cli
 from tflconv.quant.calibration import sensitivity
 
@@ -33,7 +33,8 @@ def measured(model, scheme, **options):
 
 def unseen_db(converted, model):
     [sample] = samples_for(model, 1)
-    return snr(converted(**sample)["y"], run_onnx(model, sample)[0])
+    [slot] = converted.summary["signatures"]["serving_default"]["outputs"]
+    return snr(real(converted(**sample)["y"], slot), run_onnx(model, sample)[0])
 
 
 def test_a_good_file_is_only_measured():
@@ -87,7 +88,8 @@ def test_an_npu_gets_16_bits_where_8_fail():
     model = onnx_model(graph, u=w, w=np.sign(w) / 8, far=far, back=-far @ np.sign(w) / 8)
     converted, found = measured(model, "int8", target="ethos-u55", strict=True)
     assert {op["scheme"] for op in found["raised"]} == {"int16x8"}
-    assert found["first_db"] < 18 < found["snr_db"] and converted.check()
+    assert found["first_db"] < 18 < found["snr_db"]
+    assert unseen_db(converted, model) > 18
 
 
 def test_a_budget_for_a_microcontroller_starts_from_int8():

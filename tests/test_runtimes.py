@@ -5,7 +5,7 @@ import pytest
 
 import tflconv
 from benchmarks import runtimes
-from tests.quantized_support import samples_for, snr
+from tests.quantized_support import samples_for
 from tests.support import (
     ROOT,
     File,
@@ -16,6 +16,7 @@ from tests.support import (
     onnx_model,
     require_tool,
     run_onnx,
+    snr,
 )
 from tflconv.legalize.builtins.releases import GATES, LITERT, Release, parse_release
 from tflconv.legalize.builtins.versions import runtime_of

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tflconv
-from tests.support import File, assert_close, normal, onnx_model, run_onnx
+from tests.support import File, assert_close, assert_file_gives, normal, onnx_model, run_onnx
 
 WEIGHTS = normal(64, 64)
 LAYER = onnx_model("(float[seq,64] x) => (float[seq,64] y) { y = MatMul(x, w) }", w=WEIGHTS)
@@ -39,15 +39,17 @@ def test_one_source_at_several_sizes_stores_its_weights_once():
     model = tflconv.convert(LAYER, signatures={"prefill": {"seq": 8}, "decode": {"x": (1, 64)}})
     assert shapes(model) == {"prefill": {"x": [8, 64]}, "decode": {"x": [1, 64]}}
     assert WEIGHTS.nbytes < len(bytes(model)) < 1.2 * WEIGHTS.nbytes
-    assert model.check()
-    assert_close(model.signature("decode")(normal(1, 64))["y"], normal(1, 64) @ WEIGHTS)
+    for key, x in (("prefill", normal(8, 64)), ("decode", normal(1, 64))):
+        assert_close(model.signature(key)(x)["y"], x @ WEIGHTS)
 
 
 def test_several_sources_share_weights_and_take_the_sizes_that_they_have():
     model = tflconv.convert({"encode": LAYER, "decode": SUM}, dim={"seq": 3})
     assert shapes(model) == {"encode": {"x": [3, 64]}, "decode": {"x": ["N", 64]}}
     assert len(bytes(model)) < 1.2 * WEIGHTS.nbytes
-    assert model.check()
+    assert_close(model.signature("encode")(normal(3, 64))["y"], normal(3, 64) @ WEIGHTS)
+    for x in (normal(1, 64), normal(37, 64)):
+        assert_close(model.signature("decode")(x)["z"], np.maximum(x @ WEIGHTS, 0))
 
 
 def test_one_of_several_sources_at_several_sizes():
@@ -137,11 +139,12 @@ def test_a_growing_state_is_shared_by_signatures(load):
 def test_a_signature_with_an_empty_state_starts_anew(load):
     sizes = {"prefill": {"new": 3, "past": 0}, "decode": {"new": 1}}
     model = tflconv.convert(CACHED, signatures=sizes, state=CACHE)
-    runtime, results = load(model), []
+    runtime = load(model)
     for _ in range(2):
-        runtime.call("prefill", {"x": normal(1, 3, 2)}, ["y"])
-        results.append(runtime.call("decode", {"x": normal(1, 1, 2)}, ["y"])["y"])
-    assert_close(*results)
+        keys = values = np.zeros((1, 0, 2), np.float32)
+        for key, x in (("prefill", normal(1, 3, 2)), ("decode", normal(1, 1, 2))):
+            want, keys, values = run_onnx(CACHED, {"x": x, "past_k": keys, "past_v": values})
+            assert_close(runtime.call(key, {"x": x}, ["y"])["y"], want)
     assert model.check()
 
 
@@ -184,8 +187,7 @@ def test_the_command_takes_sources_signatures_and_state(tmp_path):
     ]
     printed = subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE).stdout
     assert json.loads(printed)["check"]["passed"]
-    keys = [
-        s["signature_key"]
-        for s in File((tmp_path / "both.tflite").read_bytes()).tables["signature_defs"]
-    ]
+    file = File((tmp_path / "both.tflite").read_bytes())
+    keys = [s["signature_key"] for s in file.tables["signature_defs"]]
     assert keys == ["encode", "decode", "reset"]
+    assert_file_gives(file.data, [({"x": normal(2, 64)}, [normal(2, 64) @ WEIGHTS])])

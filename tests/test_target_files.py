@@ -5,10 +5,13 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
+import onnx
 import pytest
 
 import tflconv
-from tests.support import EXAMPLE, ROOT, File
+from tests.quantized_support import real
+from tests.support import EXAMPLE, ROOT, File, run_onnx, snr
 from tflconv.legalize.targets.options import SHIPPED
 from tflconv.legalize.targets.rows import Row
 from tflconv.legalize.targets.target import Rates, load_target
@@ -38,6 +41,10 @@ def test_a_renamed_copy_of_a_shipped_target_does_the_same(tmp_path, name):
     assert File(bytes(renamed)).opcodes == File(bytes(shipped)).opcodes
     wanted, got = (json.dumps(x.summary | {"bytes": 0, "seconds": 0}) for x in (shipped, renamed))
     assert got.replace("renamed", name) == wanted
+    image = np.load(options["calibration"])["image"][:1]
+    [slot] = renamed.summary["signatures"]["serving_default"]["outputs"]
+    [y], [want] = renamed(image).values(), run_onnx(onnx.load(EXAMPLE), {"image": image})
+    assert snr(real(y, slot), want) > 25
     wanted, got = shipped.check(), renamed.check()
     assert got.passed
     assert str(got).replace("renamed", name) == str(wanted)

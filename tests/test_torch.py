@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import tflconv
-from tests.support import assert_close, normal
+from tests.support import assert_close, assert_file_gives, normal
 from tests.test_interface import convert
 
 pytestmark = pytest.mark.xdist_group("torch")
@@ -26,8 +26,8 @@ class Tagger(nn.Module):
         return {"scores": scores if offset is None else scores + offset, "best": scores.argmax(1)}
 
 
-def scores_of(module, x):
-    return module.eval()(torch.from_numpy(x))["scores"].detach().numpy()
+def scores_of(module, x, gain=2):
+    return module.eval()(torch.from_numpy(x), gain)["scores"].detach().numpy()
 
 
 def test_a_module_converts_with_an_open_batch(tmp_path, capfd):
@@ -50,6 +50,8 @@ def test_examples_by_name_and_open_sizes_as_torch_spells_them():
     model = tflconv.convert(Tagger(), examples, dynamic_shapes=sizes, dim={"batch": 6})
     inputs = model.summary["signatures"]["serving_default"]["inputs"]
     assert {x["name"]: x["shape"] for x in inputs} == {"features": [6, 3], "offset": [6, 4]}
+    x, offset = normal(6, 3), normal(6, 4)
+    assert_close(model(features=x, offset=offset)["scores"], scores_of(Tagger(), x, 3) + offset)
     assert model.check()
 
 
@@ -76,7 +78,9 @@ def test_the_command_takes_a_saved_program(saved, tmp_path):
     assert result.exit_code == 0, result.output
     outputs = json.loads(result.stdout)["signatures"]["serving_default"]["outputs"]
     assert [y["name"] for y in outputs] == ["scores", "best"]
-    assert path.with_suffix(".tflite").exists()
+    scores = scores_of(Tagger(), x := normal(5, 3))
+    cases = [({"features": x}, [scores, scores.argmax(1)])]
+    assert_file_gives(path.with_suffix(".tflite").read_bytes(), cases)
     with pytest.raises(tflconv.ConversionError, match="tagger"):
         tflconv.convert(path, path)
 

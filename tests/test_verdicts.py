@@ -1,5 +1,6 @@
 """A file that is wrong anywhere fails its check, and a right one passes however it rounds."""
 
+import jax
 import numpy as np
 import onnx
 import pytest
@@ -151,6 +152,13 @@ def test_a_value_is_judged_at_the_scale_of_its_kind(want, wrong):
     assert compare("y", got, want).problem.startswith("1 of ")
 
 
+def test_rounding_noise_is_told_from_wrong_results():
+    want = normal(100)
+    assert compare("y", want * 1.02, want, quantized=True).passed
+    assert not compare("y", want * 1.02, want).passed
+    assert not compare("y", want * 1.5, want, quantized=True).passed
+
+
 def test_a_quantized_file_must_reach_what_its_scheme_can(tmp_path):
     graph = "(float[4,64] x) => (y) { y = MatMul(x, $) }"
     source, near = model_of(graph, "w"), model_of(graph, "off")
@@ -184,8 +192,6 @@ def test_an_input_that_scales_the_noise_turns_it_off(tmp_path):
 
 
 def test_stablehlo_is_shaken_too(tmp_path):
-    jax = pytest.importorskip("jax")
-
     def wave(last):
         def run(x):
             return last(jax.numpy.cumsum((x @ WEIGHTS["w"]) ** 2, 0))

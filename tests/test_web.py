@@ -64,12 +64,16 @@ def test_litert_js_runs_a_model_whose_types_it_lacks(in_litert_js, tmp_path):
 
 @pytest.mark.parametrize("is_tflite", [False, True])
 def test_the_summary_names_each_change_of_type_and_the_check_follows_it(tmp_path, is_tflite):
-    source, sizes = onnx_model(LOOKUP.replace("double", "float"), **WEIGHTS), {"dim": {"N": 3}}
+    source = onnx_model(LOOKUP.replace("double", "float"), **WEIGHTS)
     if is_tflite:
         source.graph.output.pop(1)  # of TFL ops, no range is known
-        tflconv.convert(source, tmp_path / "plain.tflite", **sizes)
-        source, sizes = tmp_path / "plain.tflite", {}
-    model = tflconv.convert(source, target="web", **sizes)
+        tflconv.convert(source, tmp_path / "plain.tflite", dim={"N": 3})
+        model = tflconv.convert(tmp_path / "plain.tflite", target="web")
+    else:
+        model = tflconv.convert(source, target="web", dim={"N": 3})
+    feeds = FEEDS | {"shift": np.float32(FEEDS["shift"])}
+    for got, want in zip(model(**feeds).values(), run_onnx(source, feeds), strict=True):
+        assert_close(got.astype(want.dtype), want)
     assert types_of(model)[:4] == ["int32", "uint8", "float32", "float32"]
     assert types_of(model)[-1] == "uint8"
     assert any("'ids' is int32" in warning for warning in model.summary["warnings"])

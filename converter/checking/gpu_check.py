@@ -1,10 +1,7 @@
 """What a check adds for a GPU: whether one is there to run on, and what float16 cannot hold."""
 
-from functools import cache
-
 from tflconv.export.summary import Summary
-from tflconv.ir.function import DEFAULT_SIGNATURE, Function, Module, Signature
-from tflconv.ir.node import Param, Value
+from tflconv.ir.node import Value
 from tflconv.ir.types import Type, f32
 from tflconv.legalize.builtins.op import builtin
 from tflconv.legalize.select.registry import vector
@@ -13,32 +10,14 @@ from tflconv.legalize.targets.costs import operators_of
 from tflconv.legalize.targets.float16 import LARGEST
 from tflconv.pipeline import Conversion
 from tflconv.quant.calibration.instrumented import with_outputs
-from tflconv.runtime.gpu_runner import Gpu
-from tflconv.runtime.process import Feeds, RunError, Runtime
-from tflconv.runtime.runner import Runner
+from tflconv.runtime.devices import has_gpu
+from tflconv.runtime.process import Feeds, Runtime
 
 #: The types that LiteRT's Python interface can hand to an accelerator.
 _BUFFER_TYPES = ("float32", "float16", "int32", "int64", "int8", "uint8", "bool")
 #: From here on, a value stands for infinity, which float16 has too.
 _AS_INFINITE = 3e38
 _SHOWN_NODES = 8
-
-
-def why_not_loaded(runner: type[Runner], **keywords: object) -> str | None:
-    """Why a device is not there to run on: it cannot load a file of one plain op."""
-    x = Param(Type(f32, (1, 4)), "x")
-    probe = Signature(Function([x], [builtin("RELU", [x], x.type)]), ("y",))
-    try:
-        with Runtime() as runtime:
-            runtime.load_module(Module({DEFAULT_SIGNATURE: probe}), {}, runner, **keywords)
-        return None
-    except RunError as error:
-        return str(error)
-
-
-@cache
-def has_gpu() -> bool:
-    return not why_not_loaded(Gpu, alone=True)
 
 
 def why_not_on_gpu(summary: Summary) -> str | None:

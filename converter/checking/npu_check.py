@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from tflconv.checking.compare import Run
-from tflconv.checking.gpu_check import why_not_loaded
 from tflconv.checking.judging import judge_noise
 from tflconv.checking.pairing import FileUnderTest, Pairing
 from tflconv.checking.precision import Bar
 from tflconv.checking.side_by_side import Observation, SideBySide
 from tflconv.legalize.targets.report import Plan
+from tflconv.runtime.devices import why_not_loaded
 from tflconv.runtime.hexagon_runner import Hexagon
 from tflconv.runtime.process import RunError
 
