@@ -18,6 +18,7 @@ from typer.testing import CliRunner
 
 import tflconv
 from tests.support import ROOT
+from tflconv.cli.applications import for_typer
 from tflconv.cli.convert import convert_command
 from tflconv.cli.shortcut import plain_arguments
 from tflconv.export.encoding import blob_of
@@ -140,11 +141,11 @@ def test_typer_reads_all_but_plain_command_lines(line):
 def test_plain_command_lines_mean_what_they_mean_to_typer(line):
     seen = {}
     application = typer.Typer()
-    application.command()(wraps(convert_command)(lambda **arguments: seen.update(arguments)))
+    application.command()(for_typer(wraps(convert_command)(lambda **given: seen.update(given))))
     assert CliRunner().invoke(application, line.split()).exit_code == 0
     bound = signature(convert_command).bind(**plain_arguments(convert_command, line.split()))
     bound.apply_defaults()
-    assert bound.arguments == seen | {"version": False}  # its callback gives None
+    assert bound.arguments == seen
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -165,4 +166,4 @@ def test_a_plain_conversion_imports_nothing_heavy(tmp_path):
     imported = {line.split("|")[-1].strip() for line in log.splitlines()}
     heavy = {"onnx", "onnxruntime", "ai_edge_litert", "jax", "rich"}
     assert "numpy" in imported
-    assert not imported & (heavy if sys.platform == "win32" else heavy | {"pydantic"})
+    assert not imported & (heavy if sys.platform == "win32" else heavy | {"typer"})

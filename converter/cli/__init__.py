@@ -4,47 +4,20 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
 from typing import Any
 
-import typer
 
-from tflconv.cli.bench import bench_command
-from tflconv.cli.check import check_command
-from tflconv.cli.ci import ci_command
-from tflconv.cli.common import VersionFlag
-from tflconv.cli.convert import convert_command
-from tflconv.cli.inspect import inspect_command
-from tflconv.cli.ops import ops_command
-from tflconv.cli.shortcut import plain_arguments
+def __getattr__(name: str) -> Any:
+    """A plain conversion does not wait for Typer."""
+    if name not in ("app", "convert_app"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("tflconv.cli.applications"), name)
 
 
-def _application() -> typer.Typer:
-    return typer.Typer(
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-
-
-app, convert_app = _application(), _application()
-
-
-@app.callback(no_args_is_help=True)
-def _root(version: VersionFlag = False) -> None:
-    """Convert models to TFLite files for LiteRT."""
-
-
-convert_app.command()(convert_command)
-app.command("convert")(convert_command)
-app.command("check")(check_command)
-app.command("inspect")(inspect_command)
-app.command("ops")(ops_command)
-app.command("bench")(bench_command)
-app.command("ci")(ci_command)
-
-
-def _run(application: typer.Typer, convert_words: list[str]) -> None:
+def _run(application: str, convert_words: list[str]) -> None:
     # A console whose encoding lacks a name's letters should not end the run.
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
@@ -55,11 +28,14 @@ def _run(application: typer.Typer, convert_words: list[str]) -> None:
     gc.set_threshold(20_000_000)
     _unwind_on_signals()
     try:
+        from tflconv.cli.convert import convert_command
+        from tflconv.cli.shortcut import plain_arguments
+
         # On Windows it is Typer that expands wildcards.
         if os.name != "nt" and (arguments := plain_arguments(convert_command, convert_words)):
-            _convert(arguments)
+            _as_typer_would(partial(convert_command, **arguments))
         else:
-            application()
+            __getattr__(application)()
     finally:
         gc.freeze()
 
@@ -81,13 +57,10 @@ def _unwind_on_signals() -> None:
         signal.signal(number, unwind)
 
 
-def _convert(arguments: dict[str, Any]) -> None:
-    """Run the command, and end as Typer would."""
+def _as_typer_would(command: Callable[[], None]) -> None:
     try:
-        convert_command(**arguments)
+        command()
         sys.stdout.flush()
-    except typer.Exit as end:
-        sys.exit(end.exit_code)
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:
@@ -96,8 +69,8 @@ def _convert(arguments: dict[str, Any]) -> None:
 
 
 def main() -> None:
-    _run(app, sys.argv[2:] if sys.argv[1:2] == ["convert"] else [])
+    _run("app", sys.argv[2:] if sys.argv[1:2] == ["convert"] else [])
 
 
 def convert_main() -> None:
-    _run(convert_app, sys.argv[1:])
+    _run("convert_app", sys.argv[1:])

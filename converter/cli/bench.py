@@ -4,7 +4,14 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from tflconv.cli.common import FileArgument, JsonFlag, Words, flag, option, parsed, reporting
+from tflconv.cli.common import parsed, reporting
+from tflconv.cli.parameters import (
+    FileArgument,
+    JsonFlag,
+    Words,
+    flag,
+    option,
+)
 from tflconv.support.diagnostics import bad_option
 
 

@@ -1,34 +1,25 @@
 """`tflconv check`."""
 
 import json
+import sys
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from tflconv.cli.common import (
+from tflconv.cli.common import Status, named_sources, parsed, reporting
+from tflconv.cli.parameters import (
     FileArgument,
+    InputsOption,
     JsonFlag,
-    Status,
-    named_sources,
+    ReproducerOption,
+    argument,
     option,
-    parsed,
-    reporting,
     with_options,
 )
 from tflconv.support.diagnostics import bad_option, printable
 
 if TYPE_CHECKING:
     from tflconv.checking.compare import CheckReport
-
-InputsOption = Annotated[
-    Path | None, option("--inputs", "FILE.npz", "Check on these inputs, not seeded ones.")
-]
-ReproducerOption = Annotated[
-    Path | None, option("--reproducer", "FILE", "Write the nodes that diverge as a small model.")
-]
-
 
 #: Those that the file was converted with, and that cannot be read off it.
 _AS_CONVERTED = (
@@ -44,9 +35,7 @@ _AS_CONVERTED = (
 
 @with_options(_AS_CONVERTED, before="reproducer")
 def check_command(
-    models: Annotated[
-        list[str], typer.Argument(metavar="SOURCE", help="ONNX or StableHLO; several as NAME=FILE.")
-    ],
+    models: Annotated[list[str], argument("SOURCE", "ONNX or StableHLO; several as NAME=FILE.")],
     file: FileArgument,
     inputs: InputsOption = None,
     min_snr: Annotated[
@@ -89,7 +78,7 @@ def check_command(
         if as_json:
             print(json.dumps({"file": str(file), "check": result}))
     if not report.passed:
-        raise typer.Exit(Status.CHECK_FAILED)
+        sys.exit(Status.CHECK_FAILED)
 
 
 def present(report: "CheckReport", reproducer: Path | None, as_json: bool) -> dict[str, Any]:

@@ -2,14 +2,18 @@
 
 import json
 import os
+import sys
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
-from tflconv.cli.common import JsonFlag, Status, option, reporting
+from tflconv.cli.common import Status, reporting
 from tflconv.cli.convert import convert_command
+from tflconv.cli.parameters import (
+    JsonFlag,
+    argument,
+    option,
+)
 from tflconv.cli.shortcut import parameters_of
 from tflconv.support.diagnostics import bad_option, suggestion
 
@@ -17,9 +21,7 @@ from tflconv.support.diagnostics import bad_option, suggestion
 def ci_command(
     project: Annotated[
         Path | None,
-        typer.Argument(
-            metavar="[FILE]", readable=False, help="Default: tflconv.toml, or pyproject.toml."
-        ),
+        argument("[FILE]", "Default: tflconv.toml, or pyproject.toml."),
     ] = None,
     only: Annotated[list[str] | None, option("--only", "NAME", "Run only this model.")] = None,
     jobs: Annotated[
@@ -69,7 +71,7 @@ def ci_command(
         result = {"passed": statuses == {"passed"}, "models": [x._asdict() for x in outcomes]}
         print(json.dumps(result) if as_json else ci_reports.tally(outcomes))
     if statuses != {"passed"}:
-        raise typer.Exit(Status.REFUSED if "error" in statuses else Status.CHECK_FAILED)
+        sys.exit(Status.REFUSED if "error" in statuses else Status.CHECK_FAILED)
 
 
 def _convert_options() -> dict[str, Any]:

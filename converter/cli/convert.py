@@ -5,18 +5,15 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
-from tflconv.cli.check import InputsOption, ReproducerOption, present
-from tflconv.cli.common import (
+from tflconv.cli.check import present
+from tflconv.cli.common import Status, named_sources, parsed, reporting
+from tflconv.cli.parameters import (
+    InputsOption,
     JsonFlag,
-    Status,
-    VersionFlag,
+    ReproducerOption,
+    argument,
     flag,
-    named_sources,
     option,
-    parsed,
-    reporting,
     with_options,
 )
 from tflconv.language.options import is_language_model
@@ -28,8 +25,7 @@ from tflconv.support.files import saving
 @with_options(Options.declared, before="check")
 def convert_command(
     models: Annotated[
-        list[str],
-        typer.Argument(metavar="MODEL", help="ONNX, StableHLO or TFLite; several as NAME=FILE."),
+        list[str], argument("MODEL", "ONNX, StableHLO or TFLite; several as NAME=FILE.")
     ],
     output: Annotated[
         Path | None, option("-o --output", "FILE", "Default: MODEL.tflite. Or .litertlm, or .cc.")
@@ -45,7 +41,6 @@ def convert_command(
         Path | None, option("--report", "FILE.html", "Check, and write a page with charts.")
     ] = None,
     as_json: JsonFlag = False,
-    version: VersionFlag = False,
     **words: Any,
 ) -> None:
     """Convert MODEL to a TFLite file, and print a summary."""
@@ -127,4 +122,4 @@ def convert_command(
         if as_json:
             print(json.dumps(result))
     if noise or (report is not None and not report.passed):
-        raise typer.Exit(Status.CHECK_FAILED)
+        sys.exit(Status.CHECK_FAILED)

@@ -4,7 +4,12 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from tflconv.cli.common import FileArgument, JsonFlag, option, reporting
+from tflconv.cli.common import reporting
+from tflconv.cli.parameters import (
+    FileArgument,
+    JsonFlag,
+    option,
+)
 
 
 def inspect_command(

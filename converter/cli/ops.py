@@ -1,16 +1,19 @@
 """`tflconv ops`."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from tflconv.cli.common import JsonFlag, Status, reporting
+from tflconv.cli.common import Status, reporting
+from tflconv.cli.parameters import (
+    JsonFlag,
+    argument,
+)
 
 
 def ops_command(
-    model: Annotated[Path | None, typer.Argument(metavar="[MODEL]", readable=False)] = None,
+    model: Annotated[Path | None, argument("[MODEL]")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List the supported ONNX ops, or what stops MODEL from converting."""
@@ -25,4 +28,4 @@ def ops_command(
         errors = [problem._asdict() for problem in problems]
         print(json.dumps({"errors": errors}) if as_json else support.format_problems(problems))
     if problems:
-        raise typer.Exit(Status.REFUSED)
+        sys.exit(Status.REFUSED)

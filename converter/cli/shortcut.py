@@ -1,4 +1,4 @@
-"""Read a plain command line without Typer's parser, which takes as long to load as NumPy.
+"""Read a plain command line without Typer, which takes as long to load as NumPy.
 
 It knows only names, paths and switches. Anything else, and every mistake, is left to Typer.
 """
@@ -6,8 +6,6 @@ It knows only names, paths and switches. Anything else, and every mistake, is le
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
-
-from typer.models import ArgumentInfo
 
 #: For each type of parameter, its value after one more word.
 _READERS: dict[object, Callable[[Any, str], Any]] = {
@@ -28,11 +26,8 @@ def parameters_of(command: Callable[..., None]) -> dict[str, Parameter]:
     """By each spelling. The positional argument's is ""."""
     found: dict[str, Parameter] = {}
     for name, annotation in command.__annotations__.items():
-        kind, info = get_args(annotation) or (None, None)
-        if info and not info.callback:
-            # Inside `Annotated`, an option's first spelling lands in the place of its default.
-            words = [""] if isinstance(info, ArgumentInfo) else [info.default, *info.param_decls]
-            found |= dict.fromkeys(words, Parameter(name, kind, bool(info.parser)))
+        kind, usage = get_args(annotation)
+        found |= dict.fromkeys(usage.spellings or [""], Parameter(name, kind, usage.is_file))
     return found
 
 
