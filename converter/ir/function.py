@@ -91,12 +91,12 @@ class Function:
         `new` is `old` on the new operands, and with the pass `regions` applied to its regions.
         """
         new: dict[Value, Value] = {}
-        for old in self.nodes:
-            changes = map_regions(old, regions) if regions else {}
-            new[old] = rebuild(old, [new[x] for x in old.operands], **changes)
-            if transform:
-                with located(old.location):
-                    new[old] = transform(old, new[old])
+        with located(current_location.get()):
+            for old in self.nodes:
+                changes = map_regions(old, regions) if regions and old.has_regions else {}
+                op = rebuild(old, tuple(map(new.__getitem__, old.operands)), **changes)
+                current_location.set(old.location)
+                new[old] = transform(old, op) if transform else op
         return self if all(map(is_, new, new.values())) else self.derive(new.__getitem__)
 
     def users(self) -> dict[Value, list[Value | None]]:

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
 from itertools import chain, filterfalse
@@ -77,19 +78,26 @@ def used_once(*values: Value) -> bool:
 
     For judging profit, never correctness: the counts can be off until the next sweep.
     """
-    uses = _sweep.get().uses
+    uses = _consulted().uses
     return all(uses[value] <= 1 for value in values)
 
 
 def is_magnified() -> bool:
     """Whether the op that a rule is looking at must round as it does in the source."""
-    sweep = _sweep.get()
+    sweep = _consulted()
     return sweep.root in sweep.magnified
 
 
 def size_source(symbol: Symbol) -> Value:
     """The value that gives a symbol which the op that a rule is looking at mentions."""
-    return _sweep.get().sources[symbol]
+    return _consulted().sources[symbol]
+
+
+def _consulted() -> _Sweep:
+    """Ops are immutable, so only a rule that asks about their surroundings can change its mind."""
+    sweep = _sweep.get()
+    sweep.was_consulted = True
+    return sweep
 
 
 def rewrite(function: Function, rules: Rules, *, once: bool = False) -> Function:
@@ -102,6 +110,8 @@ def _rewrite(function: Function, rules: Rules, once: bool, outer: _Sweep | None)
         sweep = _Sweep(function, rules, once, outer)
         function = sweep.run()
         if once or not sweep.rules_applied:
+            return function
+        if not _Sweep(function, rules, once, outer).could_change(sweep.undecided):
             return function
     # The function is right, if not at its best. Python hides this category; the tests fail on it.
     warnings.warn("the rules have not settled", ResourceWarning, stacklevel=2)
@@ -120,26 +130,48 @@ class _Sweep:
         self.sources: dict[Symbol, Value] = {
             s: x for s, x in function.sources.items() if isinstance(x, Param)
         }
-        self.uses = Counter(chain.from_iterable([node.operands for node in function.nodes]))
-        self.uses.update(function.results)
         self._problems: list[Problem] = []
         self.rules_applied = 0
+        self.was_consulted = False
+        #: The ops that were left as they are, but might not be in other surroundings.
+        self.undecided: set[Value] = set()
+
+    @cached_property
+    def uses(self) -> Counter[Value]:
+        operands = [node.operands for node in self._function.nodes]
+        return Counter(chain(*operands, self._function.results))
 
     @cached_property
     def magnified(self) -> set[Value]:
         outer = self._outer
         return magnified_values(self._function, bool(outer and outer.root in outer.magnified))
 
-    def run(self) -> Function:
-        function, final = self._function, self._final
+    @contextmanager
+    def _in_progress(self) -> Iterator[None]:
         sweep, location = _sweep.set(self), current_location.set(current_location.get())
         try:
-            for node in function.nodes:
-                self.root = node
-                self._finish(node)
+            yield
         finally:
             _sweep.reset(sweep)
             current_location.reset(location)
+
+    def could_change(self, undecided: set[Value]) -> bool:
+        """Whether a sweep is worthwhile, after one that left these ops undecided."""
+        self.sources = self._function.sources
+        with self._in_progress():
+            for node in filter(undecided.__contains__, self._function.nodes):
+                self.root = node
+                current_location.set(node.location)
+                if node.has_regions or self._replacement(node) is not None or self._problems:
+                    return True
+        return False
+
+    def run(self) -> Function:
+        function, final = self._function, self._final
+        with self._in_progress():
+            for node in function.nodes:
+                self.root = node
+                self._finish(node)
         if self._problems:
             raise ConversionError(self._problems)
         if all(final[node] is node for node in function.nodes):
@@ -152,6 +184,13 @@ class _Sweep:
         final, stack = self._final, [root]
         waiting: dict[Value, tuple[Value, Value]] = {}
         limit = self.rules_applied + _MAX_STEPS
+        if not root.symbols and root not in final:  # the usual case: all that it needs is final
+            current, replacement = self._visit(root)
+            if replacement is current:
+                self._record(root, current, current)
+                return
+            waiting[root] = current, replacement
+            stack.append(replacement)
         while stack:
             node = stack[-1]
             if node in final:
@@ -205,16 +244,22 @@ class _Sweep:
         if (twin := self._by_key.get(key)) is not None and twin in self._final:
             return current, self._final[twin]
         self._by_key[key] = current
-        try:
-            replacement = self._rules.apply(current)
-        except Unsupported as refusal:
-            self._problems.append(refusal.at(node.location))
-            replacement = None
-        if replacement is None:
+        if (replacement := self._replacement(current)) is None:
             return current, current
         self.rules_applied += 1
         self._release(current.operands, replacement)
         return current, replacement
+
+    def _replacement(self, op: Value) -> Value | None:
+        self.was_consulted = False
+        try:
+            replacement = self._rules.apply(op)
+        except Unsupported as refusal:
+            self._problems.append(refusal.at(current_location.get()))
+            return None
+        if replacement is None and (self.was_consulted or op.has_regions):
+            self.undecided.add(op)
+        return replacement
 
     def _rewrite_region(self, region: Function) -> Function:
         try:

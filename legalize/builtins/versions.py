@@ -1,11 +1,16 @@
 """What one use of a builtin needs: the version to write, and a release that computes it rightly."""
 
+from collections.abc import Sequence
+from typing import TypeVar
+
 from tflconv.legalize.builtins.imported import Imported
 from tflconv.legalize.builtins.op import Builtin
 from tflconv.legalize.builtins.registry import spec_of
 from tflconv.legalize.builtins.releases import OLDEST, Release, gate_from
 from tflconv.legalize.builtins.spec import Fault, Version
-from tflconv.legalize.builtins.uses import Predicate, Use
+from tflconv.legalize.builtins.uses import Use
+
+_Fact = TypeVar("_Fact", Version, Fault)
 
 
 def first_version(code: str) -> Version:
@@ -20,16 +25,16 @@ def runtime_of(code: str, version: int) -> tuple[Release, bool]:
     return runtime, any(each.op >= version for each in versions)
 
 
-def _all_hold(predicates: tuple[Predicate, ...], op: Builtin) -> bool:
-    if not (operands := [x for x in op.inputs if x]):
-        return not predicates
+def _holding(facts: Sequence[_Fact], op: Builtin) -> list[_Fact]:
+    if not (facts and (operands := [x for x in op.inputs if x])):
+        return [fact for fact in facts if not fact.when]
     last = len(operands) - 1
     use = Use(op, operands[min(spec_of(op.code).data, last)], operands[min(1, last)])
-    return all(holds(use) for holds in predicates)
+    return [fact for fact in facts if all(holds(use) for holds in fact.when)]
 
 
 def faults_of(op: Builtin) -> list[Fault]:
-    return [fault for fault in spec_of(op.code).faults if _all_hold(fault.when, op)]
+    return _holding(spec_of(op.code).faults, op)
 
 
 def version_of(op: Builtin) -> Version:
@@ -37,7 +42,7 @@ def version_of(op: Builtin) -> Version:
 
     A fault counts unless a later pass has a form that avoids it.
     """
-    versions = [each for each in spec_of(op.code).versions if _all_hold(each.when, op)]
+    versions = _holding(spec_of(op.code).versions, op)
     if isinstance(op, Imported):
         versions.append(Version(op.record.version, runtime_of(op.code, op.record.version)[0]))
     mended = (gate_from(f.mended_in) for f in faults_of(op) if f.mended_in and not f.forms)
