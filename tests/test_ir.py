@@ -10,7 +10,7 @@ from tflconv.ir.node import Param, Value
 from tflconv.ir.ops.control import branch, composite, loop
 from tflconv.ir.ops.elementwise import Abs, Cast, Neg, Tanh
 from tflconv.ir.printer import format_module
-from tflconv.ir.rewrite import Rules, rewrite
+from tflconv.ir.rewrite import Rules, rewrite, used_once
 from tflconv.ir.types import Attributes, Type, f32, i32
 from tflconv.ir.verify import verify
 
@@ -34,7 +34,7 @@ def test_the_driver_merges_duplicates_and_folds_constants():
 
 def test_rules_that_never_settle_fail_the_tests():
     def regrow(op: Tanh) -> Value | None:
-        return None if op in grown else Abs(grow(op.x))
+        return Abs(grow(op.x)) if used_once(op) and op not in grown else None
 
     def grow(x):
         grown[:] = [Tanh(Neg(x))]
@@ -43,6 +43,18 @@ def test_rules_that_never_settle_fail_the_tests():
     grown, x = [], Param(Type(f32, (2,)), "x")
     with pytest.raises(ResourceWarning, match="not settled"):
         rewrite(Function([x], [Tanh(Tanh(x))]), Rules(regrow))
+
+
+def test_a_rule_is_tried_again_once_another_use_has_gone():
+    def fuse(op: Abs) -> Value | None:
+        return Abs(op.x.x) if isinstance(op.x, Neg) and used_once(op.x) else None
+
+    def bypass(op: Tanh) -> Value | None:
+        return Tanh(op.x.x) if isinstance(op.x, Neg) else None
+
+    x = Param(Type(f32, (2,)), "x")
+    function = rewrite(Function([x], [Abs(shared := Neg(x)), Tanh(shared)]), Rules(fuse, bypass))
+    assert [y.x for y in function.results] == [x, x]
 
 
 def test_a_field_cannot_hide_values_among_attributes():

@@ -143,6 +143,8 @@ def _is_undefined(op, operands, results):
         sizes = np.maximum(abs(x.astype(float)), 1)
         most = sizes.prod() if op == "ReduceProd" else np.square(sizes).sum()
         return "Log" in op or most >= min(2**53, np.iinfo(x.dtype).max)
+    if op == "Normalizer" and x.dtype.kind == "i":  # ONNX Runtime squares in the integer type
+        return (np.square(x.astype(float)) > np.iinfo(x.dtype).max).any()
     if op == "Einsum" and x.dtype.kind in "iu":  # likewise
         most = np.prod([abs(each.astype(float)).sum() for each in operands])
         return most >= min(2**53, np.iinfo(x.dtype).max)
