@@ -16,7 +16,6 @@ from tflconv.quant import rounding
         ("bfloat16", 42, 0.56),
         ("int8-weights", 36, 0.38),
         ("int8-dynamic", 30, 0.38),
-        ("int4", 13, 0.33),
     ],
 )
 def test_a_scheme_shrinks_the_file_and_holds_at_other_sizes(scheme, least_db, share):
@@ -24,6 +23,34 @@ def test_a_scheme_shrinks_the_file_and_holds_at_other_sizes(scheme, least_db, sh
     feeds = [{"x": normal(1, 32, 5, 9)}, {"x": normal(3, 32, 8, 8)}]
     file = quantized(model, least_db, feeds, feeds, quantize=scheme, calibration=None)
     assert len(file.data) < share * len(bytes(tflconv.convert(model)))
+
+
+@pytest.mark.parametrize(
+    ("has_samples", "least_db", "convolution_bits", "dense_bits", "other_bytes"),
+    [(False, 19, 8, 4.5, 6_500), (True, 15, 4, 4, 20_000)],
+)
+def test_int4_gives_convolutions_4_bits_only_with_samples(
+    has_samples, least_db, convolution_bits, dense_bits, other_bytes
+):
+    """Without samples, each 32 weights of a dense layer also have a float16 scale."""
+    window, dense = normal(128, 128, 3, 3) / 32, normal(512, 128) / 8
+    model = onnx_model(
+        """(float[N,128,H,W] x) => (y) {
+            a = Conv<pads=[1,1,1,1]>(x, window) r = Relu(a) m = GlobalMaxPool(r) f = Flatten(m)
+            y = Gemm<transB=1>(f, dense) }""",
+        window=window,
+        dense=dense,
+    )
+    samples = samples_for(model, N=4, H=6, W=6)
+    feeds = [{"x": normal(1, 128, 5, 9)}, {"x": normal(3, 128, 8, 8)}]
+    calibration = samples if has_samples else None
+    file = quantized(model, least_db, samples, feeds, quantize="int4", calibration=calibration)
+    types = weight_types(file, "CONV_2D") + weight_types(file, "FULLY_CONNECTED")
+    rounded = [each for each in types if each != "FLOAT32"]  # a rotation is float
+    assert rounded == [f"INT{convolution_bits}", "INT4"]
+    weight_bytes = (window.size * convolution_bits + dense.size * dense_bits) / 8
+    # With samples, each row has a scale, a zero point and a bias.
+    assert 0 < len(file.data) - weight_bytes < other_bytes
 
 
 @pytest.mark.parametrize("shape", ["1,32,9,8", "N,32,H,W"])
