@@ -1,10 +1,11 @@
 """What must stay off a coarse grid, as far as the graph alone tells."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
 from tflconv.ir.constants import scalar
+from tflconv.ir.dims import symbols_in
 from tflconv.ir.function import Function, regions_of
 from tflconv.ir.node import SMALL, Value
 from tflconv.ir.types import boolean, f32
@@ -21,6 +22,9 @@ _COMPARISONS = {"LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL", "NOT_
 _SHAPED = {"FILL", "BROADCAST_TO", "TILE", "RESHAPE", "SLICE", "STRIDED_SLICE"}
 #: The operand of which they turn the least values into the greatest.
 _MAGNIFIERS = {"LOG": 0, "RSQRT": 0, "POW": 0, "DIV": 1, "EXP": 0}
+_RANKERS = {"SOFTMAX", "LOG_SOFTMAX", "LOGISTIC", "ARG_MAX", "TOPK_V2"}
+#: A network that gives a length stays exact if it has no more than this share of the weights.
+_LENGTH_SHARE = 2 / 3
 
 
 def code_of(op: Value | None) -> str:
@@ -41,12 +45,12 @@ def is_step(op: Value) -> bool:
     return (is_cast or code_of(op) in _STEPS) and op.operands[0].dtype is f32
 
 
-def after_layers(function: Function) -> set[Value]:
-    """The layers, and the floats that come of them."""
+def after_layers(function: Function, but: Collection[Value] = ()) -> set[Value]:
+    """The layers that are not in `but`, and the floats that come of them."""
     found: set[Value] = set()
     for op in function.nodes:
         floats = (x for x in op.operands if x.dtype is f32 or len(x.types) > 1)
-        if layer_of(op) or op.has_regions or not found.isdisjoint(floats):
+        if ((layer_of(op) or op.has_regions) and op not in but) or not found.isdisjoint(floats):
             found.add(op)
     return found
 
@@ -69,7 +73,35 @@ def exact_ops(function: Function) -> dict[Value, str]:
             needed |= {x: why for x in _floats(op) if x not in trained and not x.is_constant}
         for region in regions_of(op).values():
             reasons |= exact_ops(region)
-    return reasons | needed
+    lengths = dict.fromkeys(_length_network(function), "the length of an output comes of it")
+    return lengths | reasons | needed
+
+
+def _length_network(function: Function) -> set[Value]:
+    """All that is rounded to an output's size, as the durations of spoken sounds are.
+
+    The least error there adds a step now and then, which shifts all that follows in the output.
+    """
+    unknown = symbols_in(size for x in function.results for size in x.shape)
+    unknown -= symbols_in(size for x in function.params for size in x.shape)
+    if not unknown:
+        return set()
+    counts: set[Value] = set()
+    for op in function.nodes:
+        if first := unknown & symbols_in(size for each in op.types for size in each.shape):
+            unknown -= first
+            counts.update(x for x in op.operands if x.dtype.is_integer)
+    network: set[Value] = set()
+    for op in reversed(function.nodes):
+        if code_of(op) == "SHAPE":
+            continue
+        if op in network or (op in counts and is_step(op)):
+            network.update(op.operands)
+        elif op in counts:
+            counts.update(x for x in op.operands if x.dtype is not boolean)
+    sizes = {layer.op: layer.size for layer in map(layer_of, function.nodes) if layer}
+    held = sum(size for op, size in sizes.items() if op in network)
+    return network if 0 < held <= _LENGTH_SHARE * sum(sizes.values()) else set()
 
 
 def _floats(op: Value) -> list[Value]:
@@ -119,6 +151,18 @@ def magnified_tails(function: Function) -> set[Value]:
             found.add(op.operands[place])
         if op in found and not layer_of(op):
             found.update(x for x in _floats(op) if x.shape == op.shape or _only_moves(op))
+    return found
+
+
+def scores(function: Function) -> set[Value]:
+    """The tensors that are outputs, but for moves, constant factors and a softmax or its like."""
+    found = set(function.results)
+    for op in reversed(function.nodes):
+        if op in found and not layer_of(op):
+            data = [x for x in _floats(op) if not x.is_constant]
+            is_affine = code_of(op) in ("ADD", "SUB", "MUL") and len(data) == 1
+            if is_affine or code_of(op) in _RANKERS or _only_moves(op):
+                found.update(data)
     return found
 
 

@@ -13,7 +13,7 @@ from tflconv.legalize.select.quantized import dequantized
 from tflconv.quant.grids import DTYPES, symmetric
 from tflconv.quant.layers import Layer, is_lookup, with_inputs
 from tflconv.quant.moments import MAX_COLUMNS
-from tflconv.quant.patches import has_patches, is_sequence, patches
+from tflconv.quant.patches import has_patches, is_sequence, is_thin, patches
 from tflconv.quant.rotation import Basis
 from tflconv.quant.rounding import Format, Rounded
 from tflconv.quant.schemes import Scheme
@@ -52,7 +52,7 @@ def forms_of(layer: Layer, scheme: Scheme, is_sampled: bool) -> Iterator[Form]:
         yield Form(whole, "rows")
     elif layer.op.code == "CONV_2D" and layer.stored.shape[-1] == layer.x.shape[-1]:
         rows, *_, channels = static(layer.stored.shape)
-        if is_sequence(layer) and channels < _SIGNAL_CHANNELS:
+        if is_thin(layer) or (is_sequence(layer) and channels < _SIGNAL_CHANNELS):
             return
         # Sound is loud here and quiet there, as pictures are not.
         if is_sequence(layer) and has_patches(layer) and rows >= _PATCH_ROWS:

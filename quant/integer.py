@@ -15,7 +15,7 @@ from tflconv.legalize.builtins.op import Builtin
 from tflconv.legalize.builtins.quantized import Constraint, stored_as
 from tflconv.legalize.builtins.registry import CONSTRAINTS
 from tflconv.legalize.select.quantized import dequantized
-from tflconv.quant.delicate import magnified_tails
+from tflconv.quant.delicate import magnified_tails, scores
 from tflconv.quant.grids import grid_of, on_grid, step_of, symmetric, with_numbers
 from tflconv.quant.islands import ActivationStatistics
 from tflconv.quant.layers import Layer, is_homogeneous, layer_of, with_inputs
@@ -28,6 +28,10 @@ from tflconv.quant.weight_only import SmallWeights
 #: How much of the spread between channels moves from activations into weights, as an exponent.
 _INPUT_BALANCE, _OUTPUT_BALANCE = 0.6, 1.0
 _HEADROOM = 2
+#: Channels are balanced if the largest is this many times the median one.
+_LEAST_SPREAD = 1.5
+#: So many scores may be for classes, which no samples make differ by more than this factor.
+_MANY_CLASSES, _CLASS_SPREAD = 8, 16
 _FIXED_16 = Quantization((2.0**-15,), (0,))
 
 
@@ -89,6 +93,7 @@ class IntegerGraph:
             for x, users in function.users().items()
         }
         self._unclipped = magnified_tails(function) | set(function.results)
+        self._scores = scores(function)
         self._is_float_at_edges = is_float_at_edges
         self._grids: dict[tuple[Value, DType], Quantization] = {}
 
@@ -123,7 +128,8 @@ class IntegerGraph:
         magnitudes = self._seen[x].magnitudes
         floor = max(float(np.median(magnitudes)), float(magnitudes.max()) / 4096, 1e-20)
         divisors = np.asarray((magnitudes.clip(floor) / floor) ** exponent, np.float32)
-        return divisors if divisors.max() > 1.5 and len(divisors) == x.shape[-1] else None
+        is_worth = divisors.max() > _LEAST_SPREAD and len(divisors) == x.shape[-1]
+        return divisors if is_worth else None
 
     def _balanced_grid(self, x: Value, divisors: Array, dtype: DType) -> Quantization:
         seen = self._seen[x]
@@ -157,12 +163,18 @@ class IntegerGraph:
             return None
         if not is_homogeneous(layer.op) or (None in users and not self._is_float_at_edges):
             return None
-        return self._balance(op, _OUTPUT_BALANCE)
+        divisors = self._balance(op, _OUTPUT_BALANCE)
+        if divisors is not None and op in self._scores and len(divisors) >= _MANY_CLASSES:
+            # A class that no sample has is quiet, and its own range would clip it when it comes.
+            return divisors if divisors.max() > _CLASS_SPREAD else np.ones_like(divisors)
+        return divisors
 
     def real(self, op: Value, integers: Value) -> Value:
         """The float value of `op`, from its kernel's result."""
         divisors, floats = self.output_divisors(op), dequantized(integers)
-        return floats if divisors is None else with_numbers("MUL", floats, divisors)
+        if divisors is None or (divisors == 1).all():
+            return floats
+        return with_numbers("MUL", floats, divisors)
 
     # ---- Kernels ---------------------------------------------------------------------------
 

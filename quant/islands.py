@@ -14,13 +14,14 @@ import numpy as np
 from tflconv.ir.constants import evaluate
 from tflconv.ir.dims import product
 from tflconv.ir.function import Function
-from tflconv.ir.node import Const, Param, Value
+from tflconv.ir.node import SMALL, Const, Param, Value
 from tflconv.ir.types import DType, f32, i16
 from tflconv.legalize.builtins.op import Builtin, listed_axes
 from tflconv.legalize.builtins.registry import CONSTRAINTS, spec_of
 from tflconv.legalize.targets.target import Target
 from tflconv.quant.delicate import after_layers, code_of, is_test, last_ops
 from tflconv.quant.layers import layer_of
+from tflconv.quant.patches import is_thin
 from tflconv.quant.ranges import grid_for, power_of
 from tflconv.quant.statistics import BIN_CENTRES, TensorStatistics
 
@@ -141,6 +142,8 @@ def _better_as_floats(
     """Ops that have an integer kernel, which would do more harm than good."""
     layered = after_layers(function)
     last = last_ops(function, (op for op in function.nodes if spec_of(code_of(op)).is_product))
+    for stem in filter(wanted.__contains__, thin_stems(function, around)):
+        yield stem, "XNNPACK convolves so few channels faster in float"
     for op, dtype in wanted.items():
         code, needs = code_of(op), spec_of(code_of(op)).quantized
         if not needs or op not in seen or layer_of(op):
@@ -155,6 +158,14 @@ def _better_as_floats(
             yield op, f"XNNPACK has only a float kernel for {code}"
         elif code in ("ADD", "SUB", "MUL") and op not in layered and _evens_out(op, seen):
             yield op, f"{code} standardizes an input that no one grid suits"
+
+
+def thin_stems(function: Function, around: Surroundings) -> list[Value]:
+    """The first convolutions, where their data are floats anyway and are better left so."""
+    if not (around.xnnpack and around.has_float_edges):
+        return []
+    layered, layers = after_layers(function), filter(None, map(layer_of, function.nodes))
+    return [layer.op for layer in layers if is_thin(layer) and layer.x not in layered]
 
 
 def _gives_scores(op: Value, function: Function) -> bool:
@@ -190,7 +201,10 @@ def float_ops(
     seen: ActivationStatistics,
     around: Surroundings,
 ) -> dict[Value, str]:
-    """The ops of `wanted` that stay float, and why. Those that a recipe `named` have no island."""
+    """The ops of `wanted` that stay float, and why, or "" if they only follow the layers around.
+
+    Those that a recipe `named` have no island.
+    """
     reasons = {op: why for op, dtype in wanted.items() if (why := obstacle(op, dtype, seen))}
     advised = _better_as_floats(function, wanted, seen, around)
     reasons = {op: why for op, why in advised if op not in named} | reasons
@@ -207,6 +221,7 @@ def float_ops(
         for x in (op, *(x for x in _floats(op) if not x.is_constant)):
             neighbours.setdefault(x, []).append(op)
     tested = {x for op in function.nodes if is_test(op) for x in op.operands}
+    users, may_choose = function.users(), around.xnnpack and around.has_float_edges
     while members:
         island = [members.popitem()[0]]
         for op in island:
@@ -217,6 +232,16 @@ def float_ops(
         if not why and any(isinstance(x, Param) for op in island for x in _floats(op)):
             why = _needs_exact_input(island, function.results, tested)
         reasons |= {op: reasons.get(op, why) for op in island if why}
+        if may_choose and not why:
+            beside = {x for op in island for x in (*_floats(op), *users[op]) if x} - {*island}
+            is_alone = all(x in reasons or x not in wanted for x in beside)
+            if is_alone and any(map(_has_weights, beside)):
+                reasons |= dict.fromkeys(island, "")
+    # For a tiny layer amid floats, the way to integers and back takes longer than its own work.
+    for layer in filter(None, map(layer_of, wanted if may_choose else ())):
+        is_alone = all(x and reasons.get(x) for x in (layer.x, *users[layer.op]))
+        if layer.size <= SMALL and is_alone and layer.op not in named:
+            reasons.setdefault(layer.op, "")
     return reasons
 
 

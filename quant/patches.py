@@ -1,7 +1,7 @@
 """A convolution's windows as rows, so that a dense kernel can do its work."""
 
 from tflconv.ir.constants import const
-from tflconv.ir.dims import Dim, static
+from tflconv.ir.dims import Dim, at_most, static
 from tflconv.ir.node import Value
 from tflconv.ir.types import Type, i32
 from tflconv.legalize.builtins.op import builtin
@@ -9,12 +9,23 @@ from tflconv.quant.layers import Layer
 
 #: XNNPACK joins no more parts than this at once.
 _MAX_PARTS = 5
+#: XNNPACK's integer kernels take 8 channels at a time, so these waste half their work or more.
+_THIN_CHANNELS = 4
+#: A picture of more pixels than this is for no microcontroller.
+_SMALL_PICTURE = 128 * 128
 _AXES = {1: "h", 2: "w"}
 
 
 def is_sequence(layer: Layer) -> bool:
     """Whether it is a convolution along one axis, as over time."""
     return layer.op.code == "CONV_2D" and layer.x.shape[1:3].count(1) == 1
+
+
+def is_thin(layer: Layer) -> bool:
+    """Whether it convolves a signal or large picture of so few channels that float is faster."""
+    if layer.op.code != "CONV_2D" or not at_most(layer.x.shape[-1], _THIN_CHANNELS):
+        return False
+    return is_sequence(layer) or not at_most(layer.x.shape[1] * layer.x.shape[2], _SMALL_PICTURE)
 
 
 def has_patches(layer: Layer) -> bool:

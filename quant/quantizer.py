@@ -21,6 +21,7 @@ from tflconv.quant.islands import (
     float_ops,
     has_kernel,
     surroundings,
+    thin_stems,
 )
 from tflconv.quant.layers import is_lookup, layer_of
 from tflconv.quant.recipe import Recipe
@@ -57,6 +58,8 @@ class QuantizationPlan:
         self.schemes: dict[Value, Scheme] = {}
         #: Why ops stay float that were to be integer kernels.
         self.obstacles: dict[Value, str] = {}
+        #: The ops that stay float in every scheme.
+        self.exact: set[Value] = set()
         self._graphs: dict[Value, IntegerGraph] = {}
         self._tied = tied_layers(functions)
         for function in functions:
@@ -64,6 +67,7 @@ class QuantizationPlan:
             for op, why in exact_ops(function).items():
                 if op in asked and op not in named:
                     layer, scheme, asked[op] = layer_of(op), asked[op], FLOAT32
+                    self.exact.add(op)
                     if scheme.is_integer or (scheme.rounds and layer and layer.size > SMALL):
                         self.obstacles[op] = why
             self._plan(function, asked, named)
@@ -74,8 +78,9 @@ class QuantizationPlan:
         seen, around = self.settings.seen, surroundings(self.settings.target, self.settings.io_type)
         top = {op: asked[op] for op in function.nodes if op in asked}
         wanted = {op: DTYPES[scheme.activations] for op, scheme in top.items() if scheme.is_integer}
-        self.obstacles |= float_ops(function, wanted, named, seen, around)
-        dtypes = {op: dtype for op, dtype in wanted.items() if op not in self.obstacles}
+        floats = float_ops(function, wanted, named, seen, around)
+        self.obstacles |= {op: why for op, why in floats.items() if why}
+        dtypes = {op: dtype for op, dtype in wanted.items() if op not in floats}
         graph = IntegerGraph(
             function,
             dtypes,
@@ -225,14 +230,11 @@ def _spanning(low: float, high: float, dtype: DType) -> Quantization:
 
 
 def integer_ops(function: Function, seen: ActivationStatistics, around: Surroundings) -> set[Value]:
-    """Those that become kernels of their own if all are to be int8."""
+    """Those whose results are rounded to a grid if all are to be int8."""
     exact = exact_ops(function)
     wanted = {op: i8 for op in function.nodes if _computes(op) and op not in exact}
-    return (
-        wanted.keys()
-        - float_ops(function, wanted, (), seen, around)
-        - tied_layers([function]).keys()
-    )
+    floats = float_ops(function, wanted, (), seen, around).keys() - thin_stems(function, around)
+    return wanted.keys() - floats - tied_layers([function]).keys()
 
 
 def _computes(op: Value) -> bool:

@@ -158,3 +158,77 @@ def test_a_state_turns_its_channels_on_both_sides():
     for _ in range(3):
         want, h = run_onnx(model, {"x": x, "h": h})
         assert snr(converted(x)["y"], want) > 80
+
+
+def test_a_class_that_no_sample_has_is_not_clipped():
+    model = onnx_model(
+        "(float[1,64] x) => (y) { z = MatMul(x, w) y = Softmax(z) }",
+        w=np.eye(64, dtype="f") + normal(64, 64) / 64,
+    )
+
+    def of_class(index):
+        return {"x": normal(1, 64, seed=index) / 2 + 7 * np.eye(64, dtype="f")[index]}
+
+    samples = [of_class(index) for index in range(12)]
+    file = by_rule(model, "int8", 30, samples, feeds=[of_class(40), of_class(50)])
+    assert weight_types(file, "FULLY_CONNECTED") == ["INT8"]
+
+
+def speaker(width):
+    """Each token lasts as long as a network says, and a network of `width` gives the sound."""
+    return onnx_model(
+        """(float[40,32] x) => (y) <float zero = {0}, float one = {1}, int64[1] last = {1}> {
+            a = MatMul(x, timing) r = Sigmoid(a) m = ReduceSum(r, last) durations = Ceil(m)
+            total = ReduceSum<keepdims=0>(durations) steps = Range(zero, total, one)
+            column = Unsqueeze(steps, last) times = Div(column, total) b = Mul(times, tones)
+            t = Tanh(b) noise = RandomNormalLike(t) n = Add(t, noise) y = MatMul(n, voice) }""",
+        timing=normal(32, 256),
+        tones=normal(64),
+        voice=normal(64, width) / 8,
+    )
+
+
+@pytest.mark.parametrize("scheme", ["int4", "int8-dynamic", "int8"])
+def test_a_network_that_gives_a_length_stays_float_and_the_output_is_measured(scheme):
+    model = speaker(256)
+    samples = samples_for(model, 6)
+    converted = tflconv.convert(model, quantize=scheme, calibration=samples)
+    for each in samples:
+        assert converted(**each)["y"].shape == run_onnx(model, each)[0].shape
+    assert "the length of an output" in " ".join(converted.summary["warnings"])
+    measured = converted.summary["quantization"]["measured"]
+    assert measured["output"] == "y" and 15 < measured["first_db"] < 50
+
+
+def test_a_length_does_not_keep_most_of_a_model_in_float():
+    file = File(bytes(tflconv.convert(speaker(32), quantize="int8-dynamic")))
+    assert weight_types(file, "FULLY_CONNECTED").count("INT8") == 2
+
+
+@pytest.mark.parametrize(
+    ("side", "options", "first"),
+    [(130, {}, "FLOAT32"), (32, {}, "INT8"), (130, {"io_type": "int8"}, "INT8")],
+)
+def test_a_large_picture_is_first_convolved_in_float(side, options, first):
+    model = onnx_model(
+        f"""(float[1,3,{side},{side}] x) => (y) {{
+            a = Conv<strides=[2,2], pads=[1,1,1,1]>(x, stem) r = Relu(a) y = Conv(r, w) }}""",
+        stem=normal(16, 3, 3, 3),
+        w=normal(16, 16, 3, 3),
+    )
+    samples = samples_for(model, 2)
+    converted = tflconv.convert(model, quantize="int8", calibration=samples, **options)
+    file = File(bytes(converted))
+    assert weight_types(file, "CONV_2D") == [first, "INT8"]
+    assert file.opcodes.count("QUANTIZE") <= 1
+    assert converted.summary["quantization"]["measured"]["first_db"] > 28
+
+
+def test_a_tiny_layer_amid_floats_stays_float():
+    model = onnx_model(
+        """(float[20,64] x) => (y) {
+            a = MatMul(x, w) e = Exp(a) b = MatMul(e, tiny) y = Sigmoid(b) }""",
+        w=normal(64, 32) / 32,
+        tiny=normal(32, 4) / 8,
+    )
+    assert weight_types(by_rule(model, "int8", 30), "FULLY_CONNECTED") == ["INT8", "FLOAT32"]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tflconv.ir.dims import static
 from tflconv.ir.node import Value
 from tflconv.legalize.targets.costs import op_cost
 from tflconv.quant.calibration.instrumented import has_state
@@ -19,7 +20,7 @@ from tflconv.quant.calibration.judge import Chosen, Judge
 from tflconv.quant.calibration.observe import Workload
 from tflconv.quant.calibration.sensitivity import Shares, Unit, sensitivities
 from tflconv.quant.delicate import code_of
-from tflconv.quant.layers import layer_of
+from tflconv.quant.layers import Layer, layer_of
 from tflconv.quant.patches import has_patches
 from tflconv.quant.quantizer import QuantizationPlan, tied_layers
 from tflconv.quant.recipe import Recipe, Rule
@@ -35,6 +36,8 @@ _TIME_WEIGHT = 0.1
 _LEAST_COST = 0.005
 #: A convolution takes this much longer as a dense layer on its patches.
 _PATCHES_TIME = 1.8
+#: An integer convolution spends as long on finishing each sum as on this many of its terms.
+_RESCALING_MACS = 64
 #: A scheme that is slower than this on a CPU is meant for another device.
 _SLOWEST = 2
 #: The search ends with this many decibels to spare, or after this many files.
@@ -241,8 +244,7 @@ class PrecisionSearch:
         time = 0.0
         for layer in filter(None, (layer_of(op) for unit in units for op in unit)):
             scheme = plan.schemes.get(layer.op, FLOAT32)
-            factor = _PATCHES_TIME if scheme.has_blocks and has_patches(layer) else 1
-            time += self._macs.get(layer.op, 0) * (min(scheme.time * factor, _SLOWEST) - 1)
+            time += self._macs.get(layer.op, 0) * (min(_pace(layer, scheme), _SLOWEST) - 1)
         return time / max(sum(self._macs.values()), 1)
 
     def _lag(self, plan: QuantizationPlan) -> float:
@@ -252,6 +254,15 @@ class PrecisionSearch:
         raised = sum(_scheme(plan, unit) != _scheme(self._base, unit) for unit in units)
         size, tolls = self._bytes(plan, units) / self._float_bytes, self._toll * raised
         return size + tolls / len(self._units) + _TIME_WEIGHT * self._time(units, plan)
+
+
+def _pace(layer: Layer, scheme: Scheme) -> float:
+    """Its time as a share of float's."""
+    if scheme.kernels == "float" or not has_patches(layer):
+        return scheme.time
+    if scheme.has_blocks:
+        return scheme.time * _PATCHES_TIME
+    return scheme.time * (1 + _RESCALING_MACS / static(layer.matrix.shape)[1])
 
 
 def _first_units(steps: list[_Step], count: int) -> list[_Step]:

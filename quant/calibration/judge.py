@@ -1,12 +1,16 @@
 """Measure quantized files against the float model, on samples."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 
-from tflconv.ir.function import Module, Signature
+from tflconv.ir.constants import const
+from tflconv.ir.function import Function, Module, Signature
 from tflconv.ir.node import Param, Value
-from tflconv.ir.types import Array, f32
+from tflconv.ir.types import Array, Attributes, f32, i32
+from tflconv.legalize.builtins.op import Builtin
 from tflconv.legalize.builtins.registry import spec_of
+from tflconv.legalize.workarounds.seeds import hashed_draw
 from tflconv.quant.calibration.instrumented import InstrumentedModel, with_outputs
 from tflconv.quant.calibration.noise import NoiseMeter, output_parts
 from tflconv.quant.calibration.observe import Workload
@@ -23,18 +27,25 @@ Results = Iterator[tuple[str, Feeds]]
 
 _CHOICES = {"ARG_MAX", "ARG_MIN", "TOPK_V2", "WHERE", "UNIQUE"}
 _CHOICES |= {"NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"}
-_RANDOM = {"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"}
+_DRAWS = {"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"}
 _MAX_INNER = 16
 
 
 class Judge:
-    """With `every_output`, it also judges those of which a ratio says little."""
+    """No plan rounds the ops in `exact`.
 
-    def __init__(self, work: Workload, chosen: Chosen, every_output: bool) -> None:
+    With `every_output`, it also judges those of which a ratio says little.
+    """
+
+    def __init__(
+        self, work: Workload, chosen: Chosen, exact: Collection[Value], every_output: bool
+    ) -> None:
         self.work, self.chosen = work, chosen
         signatures = work.module.signatures
         #: By signature and name, the tensors of the float model that are judged.
-        self._tensors = {key: _judged(work.module, key, every_output) for key in work.samples}
+        self._tensors = {
+            key: _judged(work.module, key, exact, every_output) for key in work.samples
+        }
         self._inner = {
             key: {name: x for name, x in each.items() if name not in signatures[key].output_names}
             for key, each in self._tensors.items()
@@ -68,9 +79,26 @@ class Judge:
     def _exact(self) -> Spool[tuple[str, Feeds]]:
         return Spool(self._run(self.module))
 
+    def load(self, module: Module) -> InstrumentedModel:
+        return InstrumentedModel(
+            module.map(_with_fixed_draws), self.work.example, self.work.samples
+        )
+
     def _run(self, module: Module) -> Results:
-        with InstrumentedModel(module, self.work.example, self.work.samples) as model:
+        with self.load(module) as model:
             yield from self.results(model, self.chosen)
+
+
+def _with_fixed_draws(function: Function) -> Function:
+    """Random numbers are the same in every file and run, so that they do not count as noise."""
+
+    def fixed(_: Value, op: Value) -> Value:
+        if not (isinstance(op, Builtin) and op.code in _DRAWS):
+            return op
+        seed = zlib.crc32(op.location.name.encode(errors="replace"))
+        return hashed_draw(op.replace(options=Attributes(seed=seed)), const(0, i32))
+
+    return function.map(fixed)
 
 
 def affordable(work: Workload, chosen: Chosen, macs: float, most: int) -> Chosen:
@@ -88,17 +116,19 @@ def _showing(signature: Signature, inner: Mapping[str, Value]) -> Signature:
     return wider._replace(output_names=(*signature.output_names, *inner))
 
 
-def _judged(module: Module, key: str, every_output: bool) -> dict[str, Value]:
+def _judged(
+    module: Module, key: str, exact: Collection[Value], every_output: bool
+) -> dict[str, Value]:
     """The least error changes a choice, such as of the best boxes, and with it all that follows.
 
     So what a choice is made from, and among, is judged in place of what comes after it.
     """
     function, hidden = module.signatures[key].function, {"", *(s.output for s in module.state)}
-    layered, drawn, after = after_layers(function), set[Value](), set[Value]()
+    layered, drawn, after = after_layers(function, exact), set[Value](), set[Value]()
     inner: dict[Value, None] = {}
     for op in function.nodes:
         sources = [x for x in op.operands if x in layered and x.dtype is f32]
-        if code_of(op) in _RANDOM or not drawn.isdisjoint(op.operands):
+        if code_of(op) == "MULTINOMIAL" or not drawn.isdisjoint(op.operands):
             drawn.add(op)
         is_choice = bool(sources) and (code_of(op) in _CHOICES or is_step(op))
         if is_choice or op in drawn or not after.isdisjoint(op.operands):

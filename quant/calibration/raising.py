@@ -42,7 +42,8 @@ def within_budget(
     least: float,
     keeps_pace: bool,
 ) -> tuple[QuantizationPlan, Summary]:
-    search = PrecisionSearch(plan, Judge(work, chosen, True), schemes, _BUDGET_TOLL, keeps_pace)
+    judge = Judge(work, chosen, plan.exact, every_output=True)
+    search = PrecisionSearch(plan, judge, schemes, _BUDGET_TOLL, keeps_pace)
     best = search.meet(least)
     reason = None
     if best.db < least:
@@ -62,7 +63,8 @@ def measured(
     """The plan, with the layers at fault raised to `schemes` if it is poor for its own."""
     scheme = plan.recipe.default
     chosen = affordable(work, chosen, _EFFORT / scheme.time, _MOST_SAMPLES)
-    search = PrecisionSearch(plan, Judge(work, chosen, False), schemes, _TOLL)
+    judge = Judge(work, chosen, plan.exact, every_output=False)
+    search = PrecisionSearch(plan, judge, schemes, _TOLL)
     first, best = search.measure(plan), search.mend(*scheme.aims)
     if not best.worst:  # no output is a float that samples can tell of
         return plan, {}

@@ -16,7 +16,6 @@ from tflconv.ir.function import Signature
 from tflconv.ir.node import Param, Value
 from tflconv.ir.types import Array, Type, f32, i32
 from tflconv.legalize.builtins.op import builtin
-from tflconv.quant.calibration.instrumented import InstrumentedModel
 from tflconv.quant.calibration.judge import Judge, Results, affordable
 from tflconv.quant.calibration.layer_errors import energies
 from tflconv.quant.calibration.spool import Spool
@@ -95,7 +94,7 @@ def _passed_on(plan: QuantizationPlan, groups: list[list[Value]], judge: Judge) 
     switched = {key: _switched(module.signatures[key], plan, groups) for key in work.samples}
     module = module._replace(signatures=module.signatures | switched)
     chosen = affordable(work, judge.chosen, _EFFORT / 2 / len(groups), _MOST_SAMPLES)
-    with InstrumentedModel(module, work.example, work.samples) as model:
+    with judge.load(module) as model:
 
         def results(number: int) -> Results:
             model.reset()
