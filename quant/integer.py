@@ -92,8 +92,8 @@ class IntegerGraph:
             x: [user for user in dict.fromkeys(users) if not (user and reads_only_shape(user))]
             for x, users in function.users().items()
         }
-        self._unclipped = magnified_tails(function) | set(function.results)
-        self._scores = scores(function)
+        self._scores = {x for x in scores(function) if dtypes.keys().isdisjoint(self._users[x])}
+        self._unclipped = magnified_tails(function) | self._scores | set(function.results)
         self._is_float_at_edges = is_float_at_edges
         self._grids: dict[tuple[Value, DType], Quantization] = {}
 
@@ -166,15 +166,13 @@ class IntegerGraph:
         divisors = self._balance(op, _OUTPUT_BALANCE)
         if divisors is not None and op in self._scores and len(divisors) >= _MANY_CLASSES:
             # A class that no sample has is quiet, and its own range would clip it when it comes.
-            return divisors if divisors.max() > _CLASS_SPREAD else np.ones_like(divisors)
+            return divisors if divisors.max() > _CLASS_SPREAD else None
         return divisors
 
     def real(self, op: Value, integers: Value) -> Value:
         """The float value of `op`, from its kernel's result."""
         divisors, floats = self.output_divisors(op), dequantized(integers)
-        if divisors is None or (divisors == 1).all():
-            return floats
-        return with_numbers("MUL", floats, divisors)
+        return floats if divisors is None else with_numbers("MUL", floats, divisors)
 
     # ---- Kernels ---------------------------------------------------------------------------
 

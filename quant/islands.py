@@ -53,6 +53,11 @@ class Surroundings(NamedTuple):
     #: Whether XNNPACK runs it, so that an integer kernel that it lacks is a loss.
     xnnpack: bool = False
 
+    @property
+    def wants_speed(self) -> bool:
+        """Whether an op stays float where that is faster."""
+        return self.xnnpack and self.has_float_edges
+
 
 def surroundings(target: Target | None, io_type: DType | None) -> Surroundings:
     return Surroundings(target and target.quantized_for, not io_type, not target or target.xnnpack)
@@ -72,8 +77,8 @@ def _has_weights(op: Value) -> bool:
     return layer is not None and layer.bias is not None
 
 
-def obstacle(op: Value, dtype: DType, seen: ActivationStatistics) -> str | None:
-    """Why `op` cannot be an integer kernel, if it cannot."""
+def _lack(op: Value, dtype: DType) -> str | None:
+    """Why `op` has no integer kernel, if it has none."""
     needs = CONSTRAINTS.get(op.code) if isinstance(op, Builtin) else None
     if not isinstance(op, Builtin) or not needs or (dtype is i16 and not needs.has_int16):
         return f"{getattr(op, 'code', type(op).__name__)} has no {dtype} kernel"
@@ -82,6 +87,13 @@ def obstacle(op: Value, dtype: DType, seen: ActivationStatistics) -> str | None:
         return f"{op.code} has no {dtype} kernel for its operands"
     if layer and layer.biases and not isinstance(layer.biases, Const):
         return f"{op.code} has a bias that is not constant"
+    return None
+
+
+def _obstacle(op: Value, dtype: DType, seen: ActivationStatistics) -> str | None:
+    """Why the values of `op` do not suit its integer kernel, if they do not."""
+    assert isinstance(op, Builtin)
+    needs, layer = CONSTRAINTS[op.code], layer_of(op)
     tensors = [*needs.data_of(op), op]
     if any(x.dtype is not f32 or not (x.is_constant or x in seen) for x in tensors):
         return f"calibration did not reach {op.code}"
@@ -145,8 +157,8 @@ def _better_as_floats(
     for stem in filter(wanted.__contains__, thin_stems(function, around)):
         yield stem, "XNNPACK convolves so few channels faster in float"
     for op, dtype in wanted.items():
-        code, needs = code_of(op), spec_of(code_of(op)).quantized
-        if not needs or op not in seen or layer_of(op):
+        code = code_of(op)
+        if op not in seen or layer_of(op):
             continue
         if code == "SOFTMAX" and op not in last and _is_spread_thin(op, seen[op], dtype):
             yield op, "SOFTMAX has shares below the steps of its integer kernel"
@@ -154,15 +166,13 @@ def _better_as_floats(
             continue
         elif code in ("SOFTMAX", "LOGISTIC") and op in last and _gives_scores(op, function):
             yield op, f"{code} gives scores, whose faint ones its integer kernel would lose"
-        elif around.xnnpack and needs.is_slow:
-            yield op, f"XNNPACK has only a float kernel for {code}"
         elif code in ("ADD", "SUB", "MUL") and op not in layered and _evens_out(op, seen):
             yield op, f"{code} standardizes an input that no one grid suits"
 
 
 def thin_stems(function: Function, around: Surroundings) -> list[Value]:
     """The first convolutions, where their data are floats anyway and are better left so."""
-    if not (around.xnnpack and around.has_float_edges):
+    if not around.wants_speed:
         return []
     layered, layers = after_layers(function), filter(None, map(layer_of, function.nodes))
     return [layer.op for layer in layers if is_thin(layer) and layer.x not in layered]
@@ -194,6 +204,41 @@ def _evens_out(op: Value, seen: ActivationStatistics) -> bool:
     return bool(seen[op].magnitudes.max() < seen[x].magnitudes.max() / _UNEVEN)
 
 
+def _islands(ops: Iterable[Value]) -> Iterator[list[Value]]:
+    # An op that only makes floats, such as a CAST, is an edge of its island and no part of it.
+    members = {op: None for op in ops if not _has_weights(op) and _floats(op)}
+    neighbours: dict[Value, list[Value]] = {}
+    for op in members:
+        for x in (op, *(x for x in _floats(op) if not x.is_constant)):
+            neighbours.setdefault(x, []).append(op)
+    while members:
+        island = [members.popitem()[0]]
+        for op in island:
+            for other in (y for x in (op, *op.operands) for y in neighbours.pop(x, ())):
+                if members.pop(other, True) is None:
+                    island.append(other)
+        yield island
+
+
+def without_kernels(
+    wanted: Mapping[Value, DType], named: Collection[Value], around: Surroundings
+) -> dict[Value, str]:
+    """Those of `float_ops` that no samples could change."""
+    reasons = {}
+    for op, dtype in wanted.items():
+        code, device = code_of(op), around.device
+        if why := _lack(op, dtype):
+            reasons[op] = why
+        elif around.wants_speed and CONSTRAINTS[code].is_slow and not (op in named or layer_of(op)):
+            reasons[op] = f"XNNPACK has only a float kernel for {code}"
+        elif device and not has_kernel(device, code, dtype.name):
+            reasons[op] = f"{code} has no {dtype} kernel on {device.name}"
+    for island in _islands(op for op in wanted if op not in named):
+        if why := next(filter(None, map(reasons.get, island)), None):
+            reasons |= {op: reasons.get(op, why) for op in island}
+    return reasons
+
+
 def float_ops(
     function: Function,
     wanted: Mapping[Value, DType],
@@ -205,40 +250,25 @@ def float_ops(
 
     Those that a recipe `named` have no island.
     """
-    reasons = {op: why for op, dtype in wanted.items() if (why := obstacle(op, dtype, seen))}
-    advised = _better_as_floats(function, wanted, seen, around)
-    reasons = {op: why for op, why in advised if op not in named} | reasons
-    device = around.device
-    for op, dtype in wanted.items():
-        if device and isinstance(op, Builtin) and not has_kernel(device, op.code, dtype.name):
-            reasons.setdefault(op, f"{op.code} has no {dtype} kernel on {device.name}")
-    # An op that only makes floats, such as a CAST, is an edge of its island and no part of it.
-    members = {
-        op: None for op in wanted if op not in named and not _has_weights(op) and _floats(op)
-    }
-    neighbours: dict[Value, list[Value]] = {}
-    for op in members:
-        for x in (op, *(x for x in _floats(op) if not x.is_constant)):
-            neighbours.setdefault(x, []).append(op)
+    reasons = without_kernels(wanted, named, around)
+    rest = {op: dtype for op, dtype in wanted.items() if op not in reasons}
+    advised = _better_as_floats(function, rest, seen, around)
+    reasons |= {op: why for op, why in advised if op not in named}
+    reasons |= {op: why for op, dtype in rest.items() if (why := _obstacle(op, dtype, seen))}
     tested = {x for op in function.nodes if is_test(op) for x in op.operands}
-    users, may_choose = function.users(), around.xnnpack and around.has_float_edges
-    while members:
-        island = [members.popitem()[0]]
-        for op in island:
-            for other in (y for x in (op, *op.operands) for y in neighbours.pop(x, ())):
-                if members.pop(other, True) is None:
-                    island.append(other)
+    users = function.users()
+    for island in _islands(op for op in rest if op not in named):
         why = next((reasons[op] for op in island if op in reasons), None)
         if not why and any(isinstance(x, Param) for op in island for x in _floats(op)):
             why = _needs_exact_input(island, function.results, tested)
         reasons |= {op: reasons.get(op, why) for op in island if why}
-        if may_choose and not why:
+        if around.wants_speed and not why:
             beside = {x for op in island for x in (*_floats(op), *users[op]) if x} - {*island}
             is_alone = all(x in reasons or x not in wanted for x in beside)
             if is_alone and any(map(_has_weights, beside)):
                 reasons |= dict.fromkeys(island, "")
     # For a tiny layer amid floats, the way to integers and back takes longer than its own work.
-    for layer in filter(None, map(layer_of, wanted if may_choose else ())):
+    for layer in filter(None, map(layer_of, wanted if around.wants_speed else ())):
         is_alone = all(x and reasons.get(x) for x in (layer.x, *users[layer.op]))
         if layer.size <= SMALL and is_alone and layer.op not in named:
             reasons.setdefault(layer.op, "")

@@ -22,6 +22,7 @@ from tflconv.quant.islands import (
     has_kernel,
     surroundings,
     thin_stems,
+    without_kernels,
 )
 from tflconv.quant.layers import is_lookup, layer_of
 from tflconv.quant.recipe import Recipe
@@ -227,6 +228,14 @@ def _spanning(low: float, high: float, dtype: DType) -> Quantization:
         return Quantization((max(-low, high) / most,), (0,))
     step = (high - low) / (most - least)
     return Quantization((step,), (round(least - low / step),))
+
+
+def never_rounded(function: Function, around: Surroundings) -> set[Value]:
+    """The tensors that only float ops give and read, unless a recipe names one of those."""
+    exact = exact_ops(function)
+    wanted = {op: i8 for op in function.nodes if _computes(op) and op not in exact}
+    floats = exact.keys() | {op for op in without_kernels(wanted, (), around) if not layer_of(op)}
+    return {x for x, users in function.users().items() if floats.issuperset([x, *users])}
 
 
 def integer_ops(function: Function, seen: ActivationStatistics, around: Surroundings) -> set[Value]:

@@ -24,7 +24,7 @@ _LEAST_SCALE, _LEAST_HALF = 1e-30, 2.0**-24
 #: The scales that are tried, as shares of the one that clips nothing. A row has more to clip.
 _BLOCK_SHARES = (1.06, 1.0, 0.95, 0.9, 0.85, 0.78, 0.7, 0.6)
 _ROW_SHARES = (1.0, 0.9, 0.8, 0.7, 0.62, 0.54, 0.46, 0.38)
-_CACHED_ELEMENTS = 1 << 16
+_CACHED_ELEMENTS = 1 << 17
 #: Added to the variances, as a share of their median: other inputs will differ from the samples.
 _DAMPING = 0.1
 #: And as a share of each, for each column that a row of the samples has to account for.
@@ -154,19 +154,29 @@ def _scales(columns: Array, format: Format, importance: Array | None = None) -> 
     columns = np.ascontiguousarray(columns) if format.block else columns
     whole = np.maximum(columns.max(0) / high, columns.min(0) / low)
     whole = whole.clip(_LEAST_HALF) if format.block else np.where(whole > _LEAST_SCALE, whole, 1e-8)
-    best, gains = whole, np.zeros_like(whole)
-    shares = _BLOCK_SHARES if format.block else _ROW_SHARES
-    for share in shares if format.bits < 8 else ():  # at 8 bits, clipping gains next to nothing
-        codes = np.rint(columns * (1 / (whole * share))).clip(low, high)
-        weighted = codes if importance is None else codes * importance
-        along = np.einsum("ij,ij->j", weighted, columns)
-        # For these codes, least squares gives the scale and how much of the error it removes.
-        fitted = along / np.einsum("ij,ij->j", weighted, codes).clip(_LEAST_SCALE)
-        best = np.where(fitted * along > gains, fitted, best)
-        gains = np.maximum(fitted * along, gains)
+    # At 8 bits, clipping gains next to nothing.
+    best = whole if format.bits == 8 else whole * _best_shares(columns / whole, format, importance)
     if format.block:
         return np.asarray(best.clip(_LEAST_HALF, 65504), np.float16)
     return np.asarray(best, np.float32)
+
+
+def _best_shares(levels: Array, format: Format, importance: Array | None) -> Array:
+    """What to multiply each column's scale by. `levels` are in steps of one that clips nothing."""
+    shares = _BLOCK_SHARES if format.block else _ROW_SHARES
+    along, norms = np.empty((2, len(shares), levels.shape[1]), levels.dtype)
+    codes = np.empty_like(levels)
+    for index, share in enumerate(shares):
+        np.rint(np.multiply(levels, 1 / share, out=codes), out=codes)
+        if share < 1:
+            codes.clip(*format.limits, out=codes)
+        weighted = codes if importance is None else codes * importance
+        np.einsum("ij,ij->j", weighted, levels, out=along[index])
+        np.einsum("ij,ij->j", weighted, codes, out=norms[index])
+    # For given codes, least squares gives the scale and how much of the error it removes.
+    fitted = along / norms.clip(_LEAST_SCALE)
+    best = np.take_along_axis(fitted, (fitted * along).argmax(0)[None], 0)[0]
+    return np.where(best > 0, best, 1)
 
 
 def _compensated(
@@ -233,9 +243,25 @@ def _upper_factor(moments: Moments, order: Array) -> Array:
     damping = variance * (_SHRINKAGE * len(order) / moments.rows + 1e-4)
     damping += _DAMPING * np.median(variance, 1, keepdims=True)
     damping += 1e-6 * variance.max(1, keepdims=True) + 1e-20
-    damped = moments.covariance.take(back, 1).take(back, 2).astype(np.float64)
+    damped = moments.covariance.take(back, 1).take(back, 2)
     damped[:, diagonal, diagonal] += damping
-    return np.asarray(np.linalg.cholesky(damped)[:, ::-1, ::-1], np.float32, order="C")
+    try:
+        lower = _cholesky(damped.astype(np.float32))
+    except np.linalg.LinAlgError:  # very many samples of columns that are all alike
+        lower = np.linalg.cholesky(damped)
+    return np.asarray(lower[:, ::-1, ::-1], np.float32, order="C")
+
+
+def _cholesky(matrices: Array) -> Array:
+    """The lower factors, in place. NumPy's own works in float64, and takes three times as long."""
+    for start in range(0, matrices.shape[1], _BATCH):
+        part, rest = slice(start, start + _BATCH), slice(start + _BATCH, None)
+        done = matrices[:, start:, :start]
+        panel = matrices[:, start:, part] - done @ done[:, :_BATCH].swapaxes(1, 2)
+        matrices[:, part, part] = corner = np.linalg.cholesky(panel[:, :_BATCH])
+        matrices[:, rest, part] = panel[:, _BATCH:] @ np.linalg.inv(corner).swapaxes(1, 2)
+        matrices[:, part, rest] = 0
+    return matrices
 
 
 def _solved(upper: Array, right: Array) -> Array:

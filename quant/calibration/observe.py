@@ -17,7 +17,7 @@ from tflconv.support.diagnostics import bad_option
 from tflconv.support.progress import Progress
 
 #: One pass over the samples may hold this many elements, or this many of its largest tensor.
-_LEAST_HELD, _LARGEST_HELD = 1 << 23, 8
+_LEAST_HELD, _LARGEST_HELD = 1 << 24, 8
 
 
 class Workload(NamedTuple):

@@ -31,7 +31,7 @@ from tflconv.quant.grids import DTYPES
 from tflconv.quant.islands import has_kernel, surroundings
 from tflconv.quant.options import NEEDS_SAMPLES, RANGE_METHODS, QuantizationOptions
 from tflconv.quant.preview import preview
-from tflconv.quant.quantizer import QuantizationPlan, Settings, integer_ops
+from tflconv.quant.quantizer import QuantizationPlan, Settings, integer_ops, never_rounded
 from tflconv.quant.recipe import Recipe, load_recipe
 from tflconv.quant.schemes import FLOAT32, SCHEMES
 from tflconv.quant.statistics import (
@@ -138,15 +138,25 @@ class Quantizer:
                 statistics.update(calibrate(work, probes.values(), chosen))
             return matched(statistics, probes)
 
-        probes = activation_probes(work.module, families)
-        seen = observe(probes) if self.is_integer else {}
         around = surroundings(self._target, self._io_type)
+
+        def needed(module: Module, families: Mapping[str, str]) -> dict[Value, Probe]:
+            """In a transformer, most tensors stay float anyway. Stored ones may meet any recipe."""
+            probes = activation_probes(module, families)
+            if not self.is_integer or stored or options.save_statistics or self._recipe.rules:
+                return probes
+            each = (never_rounded(s.function, around) for s in module.signatures.values())
+            idle = set[Value]().union(*each)
+            return {x: probe for x, probe in probes.items() if x not in idle}
+
+        probes = needed(work.module, families)
+        seen = observe(probes) if self.is_integer else {}
         has_ranges = not stored or any(key.startswith(EQUALIZED) for key in statistics)
         if self._recipe.default.is_integer and has_ranges:
             module = work.module.map(lambda f: equalize(f, integer_ops(f, seen, around), seen))
             if module != work.module:
                 work = work._replace(module=module)
-                probes = activation_probes(module, {k: EQUALIZED + v for k, v in families.items()})
+                probes = needed(module, {k: EQUALIZED + v for k, v in families.items()})
                 seen = observe(probes)
         functions = [signature.function for signature in work.module.signatures.values()]
         small = SmallWeights(functions, self._target)
