@@ -5,9 +5,10 @@ from tflconv.ir.build import broadcast_to, concat, reshape
 from tflconv.ir.constants import fold
 from tflconv.ir.dims import at_most, ceil_div, is_static, product
 from tflconv.ir.node import SMALL, Const, Value
-from tflconv.ir.ops.elementwise import Binary, Div, PRelu, Sqrt
+from tflconv.ir.ops.control import Renamed
+from tflconv.ir.ops.elementwise import Binary, Cast, Div, PRelu, Sqrt
 from tflconv.ir.ops.linear import Conv, ConvTranspose, MatMul
-from tflconv.ir.ops.movement import Concat
+from tflconv.ir.ops.movement import Concat, Reshape, Tile
 from tflconv.ir.ops.windows import Upsample
 from tflconv.ir.rewrite import Rules, is_magnified, used_once
 from tflconv.ir.types import f32
@@ -75,12 +76,24 @@ def shared_matrix_as_more_rows(op: MatMul) -> Value | None:
 @FASTER.rule
 def exact_quotient(op: Div) -> Value | None:
     """On ARM, TFLite 2.14's XNNPACK multiplies by the reciprocal of a lone number, not of a row."""
-    width = op.shape[-1] if op.rank > 1 else None
-    if not (op.dtype is f32 and isinstance(op.b, Const) and op.b.rank == 0 and is_magnified()):
+    b = op.b
+    if not (op.dtype is f32 and b.type.size == 1 and not at_most(op.type.size, 1)):
         return None
-    if not isinstance(width, int) or not 1 < width <= SMALL or is_power_of_two(op.b):
+    # Only by a constant or a count are quotients often whole.
+    if not (b.is_constant or _is_count(b)) or is_power_of_two(b) or not is_magnified():
         return None
-    return op.replace(b=fold(broadcast_to(op.b, (width,))))
+    width = op.shape[-1]
+    lone = reshape(b, (1,) * op.rank)
+    if b.is_constant and isinstance(width, int) and 1 < width <= SMALL:
+        return op.replace(b=fold(broadcast_to(lone, (*lone.shape[:-1], width))))
+    lone = Renamed(lone, lone.type) if lone.is_constant else lone  # or the result would be stored
+    return op.replace(b=Tile(lone, tuple(range(op.rank)), op.shape))
+
+
+def _is_count(x: Value) -> bool:
+    while isinstance(x, Reshape):
+        x = x.x
+    return isinstance(x, Cast) and x.x.dtype.is_integer
 
 
 @FASTER.rule

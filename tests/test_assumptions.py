@@ -263,3 +263,16 @@ def test_a_divisor_before_a_floor_is_a_row():
     file = convert_and_compare(graph, inputs={"x": x}, width=np.float32(41))
     divisor = file.operators[file.opcodes.index("DIV")]["inputs"][1]
     assert list(file.tensors[divisor]["shape"]) == [1, 5]
+
+
+@pytest.mark.parametrize("shape", [(40,), (1, 2000), (40, 1), ("n", "m")])
+@pytest.mark.parametrize("divisor", ["width = Identity(fixed)", "width = Cast<to=1>(count)"])
+def test_a_divisor_before_a_floor_is_never_lone(shape, divisor):
+    graph = f"""(float[{",".join(map(str, shape))}] x, int32 count) => (y) {{
+        {divisor} q = Div(x, width) y = Floor(q) }}"""
+    sizes = [8 if isinstance(size, str) else size for size in shape]
+    inputs = {"x": np.arange(np.prod(sizes)).reshape(sizes) * 41, "count": 41}
+    file = convert_and_compare(graph, inputs=inputs, fixed=np.float32(41))
+    tensor = file.tensors[file.operators[file.opcodes.index("DIV")]["inputs"][1]]
+    assert max(tensor["shape"]) > 1 or -1 in tensor["shape_signature"]
+    assert len(file.data) < 4000
