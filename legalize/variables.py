@@ -12,7 +12,7 @@ from tflconv.ir.dims import static
 from tflconv.ir.function import RESET_SIGNATURE, Function, Module, Signature, State, rebuild
 from tflconv.ir.node import Const, Param, Result, Value, Values
 from tflconv.ir.ops.control import If
-from tflconv.ir.types import Attributes, DType, Type, i32, integer_type
+from tflconv.ir.types import Array, Attributes, DType, Type, i32, integer_type
 from tflconv.legalize.builtins.op import Builtin, bitcast, builtin, shape_of
 from tflconv.legalize.copies import copy_of
 from tflconv.legalize.workarounds.empties import Sized
@@ -76,7 +76,17 @@ def _handle(state: State, after: Values = ()) -> Value:
 def _stored_dtype(state: State) -> DType:
     """XNNPACK writes floats into a variable without resizing it, but leaves integers alone."""
     dtype = state.initial.dtype
-    return integer_type("i", dtype.bits) if state.open_axes and dtype.is_float else dtype
+    return _bits_of(dtype) if state.open_axes else dtype
+
+
+def _bits_of(dtype: DType) -> DType:
+    return integer_type("i", dtype.bits) if dtype.is_float else dtype
+
+
+def other_meanings(assigned: Array, dtypes: Iterable[DType]) -> list[Array]:
+    """The floats that a tensor may stand for, if it is assigned to a state of one of `dtypes`."""
+    held = (x for x in dtypes if x.is_float and _bits_of(x).numpy == assigned.dtype)
+    return [assigned.view(x.numpy) for x in held if x.carrier is x]
 
 
 def _assign(handle: Value, state: State, x: Value, after: Values = ()) -> Value:

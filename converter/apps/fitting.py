@@ -1,10 +1,10 @@
 """What the pieces of an app share: the source, the file's inputs and outputs, and the notes."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from tflconv.export.label_files import Readings
-from tflconv.export.labels import LABEL_KINDS, given_labels, source_labels
+from tflconv.export.labels import LABEL_KINDS, given_labels, labels_file, source_labels
 from tflconv.export.metadata import LABELS_FILE
 from tflconv.ir.constants import const, evaluate
 from tflconv.ir.function import Module
@@ -14,7 +14,7 @@ from tflconv.ir.types import Array
 from tflconv.options import Options
 from tflconv.schema.fields import Table
 from tflconv.support.diagnostics import OptionError, bad_option, first_few
-from tflconv.support.texts import folded
+from tflconv.support.texts import folded, python_literal
 
 
 class Input(NamedTuple):
@@ -75,12 +75,7 @@ class Fitting:
 
     def stated_literal(self, key: str) -> object:
         """A property that is written as Python would, or None."""
-        from ast import literal_eval
-
-        try:
-            return literal_eval((self.stated(key) or "")[:4096])
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return None
+        return python_literal(self.stated(key) or "")
 
     def refusal(self, cause: str, hint: str) -> OptionError:
         return bad_option(f"--app {self.options.app}: {cause}", hint)
@@ -106,12 +101,12 @@ class Fitting:
         """The metadata of an output whose last axis has these classes."""
         if labels is None:
             return {}
-        self.files[LABELS_FILE] = "".join(f"{name}\n" for name in labels).encode(errors="replace")
+        self.files[LABELS_FILE] = labels_file(labels)
         return {"associated_files": [{"name": LABELS_FILE, "type": LABEL_KINDS[0]}]}
 
-    def free_name(self, name: str, taken: Collection[str] = ()) -> str:
+    def free_name(self, name: str) -> str:
         """For a new tensor of the file, which must not pass for one of the source's inputs."""
-        while name in self.source.inputs or name in taken:
+        while name in self.source.inputs:
             name += "_"
         return name
 

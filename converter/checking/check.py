@@ -42,8 +42,8 @@ def require_runtimes(sources: Iterable[Source]) -> None:
 def check_file(path: Path, conversion: Conversion, summary: Summary, inputs: Inputs) -> CheckReport:
     """`inputs` are laid out as the file takes them. Each signature that they fit runs on them."""
     require_runtimes(entry.source for entry in conversion.entries.values())
-    pairings, given = _paired(path, conversion, summary, inputs)
     subject, notes = _subject(path, conversion), list[str]()
+    pairings, given = _paired(subject, conversion, summary, inputs)
     require(subject.runner)
     if subject.runner is Gpu and (note := why_not_on_gpu(summary)):
         subject, notes = subject._replace(runner=LiteRT), [note]
@@ -68,9 +68,9 @@ def check_file(path: Path, conversion: Conversion, summary: Summary, inputs: Inp
 
 
 def _paired(
-    path: Path, conversion: Conversion, summary: Summary, inputs: Inputs
+    subject: FileUnderTest, conversion: Conversion, summary: Summary, inputs: Inputs
 ) -> tuple[list[Pairing], dict[str, Feeds]]:
-    pairings = [_pairing(path, conversion, key) for key in _writers_first(conversion)]
+    pairings = [_pairing(subject, conversion, key) for key in _writers_first(conversion)]
     if inputs is None:
         return pairings, {}
     arrays = inputs if isinstance(inputs, Mapping) else load_feeds(Path(inputs))
@@ -103,19 +103,21 @@ def first_runs(
 ) -> list[tuple[Pairing, Observation]]:
     """For each signature, the first run that the check would make, on the CPU."""
     require_runtimes(entry.source for entry in conversion.entries.values())
-    pairings, given = _paired(path, conversion, summary, inputs)
-    with SideBySide(_subject(path, conversion)._replace(runner=LiteRT)) as both:
+    subject = _subject(path, conversion)._replace(runner=LiteRT)
+    pairings, given = _paired(subject, conversion, summary, inputs)
+    with SideBySide(subject) as both:
         return [(each, next(_observations(both, each, given.get(each.key)))) for each in pairings]
 
 
 def node_errors(path: Path, conversion: Conversion) -> dict[str, float]:
     """By source node of the first signature, the dB that its result keeps on seeded inputs."""
-    pairing = _pairing(path, conversion, next(iter(conversion.entries)))
+    subject = _subject(path, conversion)
+    pairing = _pairing(subject, conversion, next(iter(conversion.entries)))
     if pairing.entry.source.is_tflite:
         return {}
-    with SideBySide(_subject(path, conversion)) as both:
+    with SideBySide(subject) as both:
         seen = next(_observations(both, pairing, None))
-    return divergence.node_errors(both.subject, pairing, seen)
+    return divergence.node_errors(subject, pairing, seen)
 
 
 def _subject(path: Path, conversion: Conversion) -> FileUnderTest:
@@ -130,10 +132,11 @@ def _subject(path: Path, conversion: Conversion) -> FileUnderTest:
             initial = each.initial._replace(shape=shape)
             state.append(each._replace(initial=initial, context_axis=axis))
     runner = RUNNERS[conversion.target.runtime] if conversion.target else LiteRT
-    return FileUnderTest(path, runner, tuple(state), conversion.options, conversion.options.context)
+    options = conversion.options
+    return FileUnderTest(path, read_file(path), runner, tuple(state), options, options.context)
 
 
-def _pairing(path: Path, conversion: Conversion, key: str) -> Pairing:
+def _pairing(subject: FileUnderTest, conversion: Conversion, key: str) -> Pairing:
     file, source = conversion.lowered, conversion.module.signatures[key]
     stored = file.signatures[key]
     inputs = {k: Slot(k, x.type, file.port(key, "inputs", k)) for k, x in stored.inputs.items()}
@@ -155,7 +158,7 @@ def _pairing(path: Path, conversion: Conversion, key: str) -> Pairing:
             yield sample, index in chosen
 
     return pairing._replace(
-        bar=bar_of({*quantized.plan.schemes.values()}, read_file(path), conversion.options.min_snr),
+        bar=bar_of({*quantized.plan.schemes.values()}, subject.tables, conversion.options.min_snr),
         parts=quantized.parts[key],
         samples=samples if key in quantized.work.samples else None,
     )
@@ -177,7 +180,7 @@ def judge(
     both: SideBySide, pairings: Sequence[Pairing], given: Mapping[str, Feeds]
 ) -> tuple[list[Run], Divergence | None, list[str]]:
     """The runs of each signature in order, where the first that differs begins to, and notes."""
-    schemes = file_schemes(read_file(both.subject.path))
+    schemes = file_schemes(both.subject.tables)
     runs, diverged, notes = [], None, list[str]()
     for pairing in pairings:
         rounds = is_rounded(pairing.signature.function, schemes)

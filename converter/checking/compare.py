@@ -11,13 +11,12 @@ import numpy as np
 
 from tflconv.checking.tolerance import NEVER, gaps, outliers, real
 from tflconv.export.outputs import check_outputs, inputs_beside, result_outputs
-from tflconv.export.summary import some
 from tflconv.frontends.sources import Source
 from tflconv.ir.function import DEFAULT_SIGNATURE
 from tflconv.ir.types import Array
 from tflconv.quant.calibration.noise import Parts, decibels, in_parts, powers
 from tflconv.runtime.feeds import save_feeds
-from tflconv.support.diagnostics import Location, printable
+from tflconv.support.diagnostics import Location, first_few, printable
 from tflconv.support.files import saving
 
 #: Rounding flips spread through a quantized model, so its noise is judged as a whole: 20 dB.
@@ -78,7 +77,7 @@ class Divergence(NamedTuple):
         lines = [f"diverges  at {Location(self.node, self.op or '')}", f"  {self.reason}"]
         names = [str(Location(each["node"], each["op"])) for each in self.others]
         lead = "the others:" if self.reproduced else "or, as nodes may be fused or moved, at"
-        return [*lines, f"  {lead} {some(names, _SHOWN_OUTPUTS)}"] if names else lines
+        return [*lines, f"  {lead} {first_few(names, _SHOWN_OUTPUTS)}"] if names else lines
 
 
 @dataclass(frozen=True)
@@ -131,7 +130,7 @@ class CheckReport:
             shapes = [f"{name} {shape}" for name, shape in run.input_shapes.items()]
             title = "" if run.signature == DEFAULT_SIGNATURE else f" {run.signature}"
             if shapes:
-                title += f" with {some(shapes, 3)}"
+                title += f" with {first_few(shapes, 3)}"
             if run.trial:
                 title += f" ({run.trial})"
             lines += [f" {title}"] if title else []
@@ -143,7 +142,7 @@ class CheckReport:
             if len(outputs) > _SHOWN_OUTPUTS:
                 lines.append(f"    and {len(outputs) - _SHOWN_OUTPUTS} more, none of them worse")
         if quiet:
-            trials = some([*dict.fromkeys(run.trial for run in quiet)], 12)
+            trials = first_few([*dict.fromkeys(run.trial for run in quiet)], 12)
             lines.append(f"  right too with {trials}")
         lines += self._divergence.lines() if self._divergence else []
         return "\n".join(map(printable, lines))

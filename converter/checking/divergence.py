@@ -20,6 +20,7 @@ from tflconv.checking.narrowing import Narrowing
 from tflconv.checking.pairing import FileUnderTest, Pairing
 from tflconv.checking.side_by_side import Observation
 from tflconv.checking.source_graph import OnnxGraph, SourceGraph, Step, inner_values, with_ancestors
+from tflconv.checking.tolerance import NEVER
 from tflconv.ir.types import Array
 from tflconv.quant.calibration.noise import decibels
 from tflconv.runtime.process import RunError, Runtime
@@ -95,7 +96,7 @@ class _Search:
         self._read_file()
 
     def _read_file(self) -> None:
-        self._file = FileValues(self._runtime, self._subject.path, self._pairing.key, self._seen)
+        self._file = FileValues(self._runtime, self._subject, self._pairing.key, self._seen)
         self._on_builtins = self._seen._replace(file_outputs=self._file.outputs)
         self.haystack = Haystack(self._file.readings())
         #: Our files name tensors after source nodes. By name, each row of tensors that share it.
@@ -250,7 +251,7 @@ class _Search:
             names = [*self._live.intersection(step.inputs), *step.outputs]
             if len(names) == 2 and all(name in self.values for name in names):
                 before, after = (self.values[name].sum(dtype=np.float64) for name in names)
-                if 0 < abs(before) < 1e30 and 1e-9 < abs(after / before) < 1e9:
+                if 0 < abs(before) < NEVER and 1e-9 < abs(after / before) < 1e9:
                     yield float(after / before)
 
 

@@ -1,16 +1,16 @@
 """The inner values of one run of a file, on LiteRT's built-in kernels."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
+from tflconv.checking.pairing import FileUnderTest
 from tflconv.checking.side_by_side import Observation
 from tflconv.checking.spill import BATCH_BYTES, Spill
 from tflconv.frontends.tflite.load import entry_points
-from tflconv.frontends.tflite.tables import read_file
 from tflconv.frontends.tflite.tensors import DTYPES
 from tflconv.ir.types import Array
+from tflconv.legalize.variables import other_meanings
 from tflconv.runtime.probe import Probe
 from tflconv.runtime.process import Runtime
 
@@ -19,9 +19,8 @@ _LARGEST_IN_BATCH, _WEIGHTS_IN_BATCH = 8, 1
 
 
 class FileValues:
-    def __init__(self, runtime: Runtime, path: Path, key: str, seen: Observation) -> None:
-        self._runtime, self._path, self._seen = runtime, path, seen
-        model = read_file(path)
+    def __init__(self, runtime: Runtime, file: FileUnderTest, key: str, seen: Observation) -> None:
+        self._runtime, self._path, self._seen, model = runtime, file.path, seen, file.tables
         self._subgraph = entry_points(model)[key]["subgraph_index"]
         graph = model["subgraphs"][self._subgraph]
         self._tensors = graph["tensors"]
@@ -30,7 +29,8 @@ class FileValues:
         for count, op in enumerate(graph["operators"], 1):
             self._ready |= dict.fromkeys(op["outputs"], count)
         assignments = (op for op in graph["operators"] if op["code"] == "ASSIGN_VARIABLE")
-        self._state = {op["inputs"][1] for op in assignments}
+        self._assigned = {op["inputs"][1] for op in assignments}
+        self._state_dtypes = {state.initial.dtype for state in file.state}
         tables = ((index, self._tensors[index]) for index in self._ready)
         #: By index, in the order in which they are written.
         self.names: dict[int, str] = {k: x["name"] for k, x in tables if _is_number(x["type"])}
@@ -76,9 +76,8 @@ class FileValues:
             yield self.real(index)
             if self._tensors[index]["quantization"] and self._stored[index].dtype.kind != "f":
                 yield self._stored[index]
-            # Our files keep a float cache as its bits, and append to it in that form.
-            if index in self._state and self._stored[index].dtype == np.int32:
-                yield self._stored[index].view(np.float32)
+            if index in self._assigned:
+                yield from other_meanings(self._stored[index], self._state_dtypes)
 
 
 def _is_number(kind: str) -> bool:

@@ -79,11 +79,7 @@ def _runs(
     path: Path, bundle: Bundle, source: Source, is_rounded: bool, texts: Sequence[str]
 ) -> list[Run]:
     with Runtime() as engine, Runtime() as reference:
-        reference.load(
-            OnnxRuntime,
-            source.path,
-            bytes(source.data) if source.is_edited or not source.path else None,
-        )
+        reference.load(OnnxRuntime, source.path, source.unsaved)
         trial, runs = _Trial(bundle, engine, reference, is_rounded), []
         for number, prompt in enumerate(trial.prompts(texts), 1):
             shapes, name = {"tokens": [1, len(prompt.ids)]}, f"prompt {number}"

@@ -11,20 +11,19 @@ from typing import NamedTuple
 import numpy as np
 
 from tflconv.checking.spill import Spill
+from tflconv.checking.tolerance import NEVER
 from tflconv.ir.types import Array
 
 #: Elements that are compared before whole tensors are.
 _SAMPLES = 96
 _MAX_RANK = 5
-#: Beyond this, a number stands for "never", as in a mask.
-_HUGE = 1e30
 
 
 def distance(got: Array, want: Array) -> Array:
     """The error's norm as a share of the signal's, along the last axis."""
-    got, want = (np.nan_to_num(x.astype(np.float64), nan=_HUGE) for x in (got, want))
-    got, want = got.clip(-_HUGE, _HUGE), want.clip(-_HUGE, _HUGE)
-    signal = np.linalg.norm(np.where(abs(want) < _HUGE, want, 0), axis=-1)
+    got, want = (np.nan_to_num(x.astype(np.float64), nan=NEVER) for x in (got, want))
+    got, want = got.clip(-NEVER, NEVER), want.clip(-NEVER, NEVER)
+    signal = np.linalg.norm(np.where(abs(want) < NEVER, want, 0), axis=-1)
     return np.asarray(np.linalg.norm(got - want, axis=-1) / (signal + 1e-30))
 
 
@@ -38,7 +37,7 @@ def essence(x: Array) -> Array:
 
 
 def _norm(x: Array) -> float:
-    return float(np.linalg.norm(np.where(abs(x) < np.float32(_HUGE), x, 0).astype(np.float64)))
+    return float(np.linalg.norm(np.where(abs(x) < np.float32(NEVER), x, 0).astype(np.float64)))
 
 
 def _places(size: int) -> Array:

@@ -18,6 +18,7 @@ from tflconv.quant.calibration.noise import Parts
 from tflconv.runtime.litert_runner import LiteRT
 from tflconv.runtime.process import Feeds
 from tflconv.runtime.runner import Runner
+from tflconv.schema.fields import Table
 
 
 class Slot(NamedTuple):
@@ -97,6 +98,7 @@ class FileUnderTest(NamedTuple):
     """A file to be checked."""
 
     path: Path
+    tables: Table
     runner: type[Runner] = LiteRT
     #: Laid out as the source's.
     state: tuple[State, ...] = ()

@@ -12,7 +12,7 @@ from tflconv.checking.trials import FIRST, Trial, Trials
 from tflconv.frontends.entries import Entry
 from tflconv.frontends.sources import Source
 from tflconv.ir.dims import evaluate_dim, static
-from tflconv.ir.function import DEFAULT_SIGNATURE, State
+from tflconv.ir.function import State
 from tflconv.ir.types import Array
 from tflconv.passes.caches import cases_of, growth_of, mask_axes
 from tflconv.quant.calibration.instrumented import to_stored
@@ -62,14 +62,14 @@ def reference_of(source: Source) -> type[Runner]:
 
 
 def load_source(runtime: Runtime, entry: Entry, is_shaken: bool = False) -> None:
-    source, name = entry
-    if source.is_stablehlo:
-        runtime.load(Xla, bytes(source.data), "main" if name == DEFAULT_SIGNATURE else name)
+    if (source := entry.source).is_stablehlo:
+        runtime.load(Xla, bytes(source.data), entry.function)
     elif source.is_tflite:
         runtime.load(LiteRT, source.path or bytes(source.data))
     else:
-        data = bytes(source.data) if source.is_edited or not source.path else None
-        runtime.load(OnnxRuntime, source.path, _shaken_onnx(source) if is_shaken else data)
+        runtime.load(
+            OnnxRuntime, source.path, _shaken_onnx(source) if is_shaken else source.unsaved
+        )
 
 
 def _shaken_onnx(source: Source) -> bytes:

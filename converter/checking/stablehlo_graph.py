@@ -9,7 +9,7 @@ from tflconv.checking.source_graph import Step, Values, with_ancestors, with_unk
 from tflconv.frontends.entries import Entry
 from tflconv.frontends.sources import Source
 from tflconv.frontends.stablehlo.containers import platform_index
-from tflconv.ir.function import DEFAULT_SIGNATURE, Signature
+from tflconv.ir.function import Signature
 from tflconv.runtime.process import Feeds, Runtime
 from tflconv.runtime.xla import Xla, add_main
 from tflconv.support.privacy import public_name
@@ -27,9 +27,8 @@ class StableHloGraph:
         self._context = mlir.make_ir_context()
         with self._context, mlir.ir.Location.unknown():
             module = mlir.ir.Module.parse(str(entry.source.data, errors="replace"))
-            function = "main" if entry.name == DEFAULT_SIGNATURE else entry.name
             shapes = tuple(x.shape for x in feeds.values())
-            add_main(module, function, shapes, platform_index(entry.source.data))
+            add_main(module, entry.function, shapes, platform_index(entry.source.data))
             self._module = mlir.refine_polymorphic_shapes(module)
         block = mlir.ir.SymbolTable(self._module.operation)["main"].regions[0].blocks[0]
         *self._ops, returned = (op.operation for op in block)

@@ -64,10 +64,8 @@ def check_any(
         file, tables = _read(path)
         module, entries, files = _imported(sources)
     states, context = _states(module, file, tables, state or {})
-    is_ours = file.description == Module({}).description
-    subject = FileUnderTest(
-        path, state=states, options=Options() if is_ours else None, context=context
-    )
+    options = Options() if file.description == Module({}).description else None
+    subject = FileUnderTest(path, tables, state=states, options=options, context=context)
     schemes, pairings, unpaired = file_schemes(tables), [], []
     with SideBySide(subject) as both:
         matcher = _Matcher(both, file, arrays, scaling, constants)
@@ -98,8 +96,8 @@ def check_any(
 
 def _read(path: Path) -> tuple[Module, Table]:
     try:
-        data = map_tflite(path)
-        return load_tflite(data), read_tables(data)
+        tables = read_tables(data := map_tflite(path))
+        return load_tflite(tables, len(data)), tables
     except ConversionError as error:
         problems = (p._replace(cause=f"'{path}': {p.cause}") for p in error.problems)
         raise ConversionError(problems) from None

@@ -6,7 +6,7 @@ from itertools import dropwhile
 from typing import Any, NamedTuple
 
 from tflconv.support.diagnostics import OptionError, bad_option
-from tflconv.support.texts import folded
+from tflconv.support.texts import folded, python_literal
 
 #: Where exporters and data sets keep class names.
 KEYS = ("id2label", "names", "labels", "classes", "class-names")
@@ -17,8 +17,6 @@ _INDEX_HEADINGS = ("index", "idx", "id", "class-id", "label-id", "class-index", 
 _NUMBERED = re.compile(r"(\d+)(?:\s*[:=]\s*|\.?\s+)(\S.*)")
 _YAML_LIST = re.compile(rf"(?im)^({'|'.join(KEYS)}) *:\s*(#.*\s*)?([-\[{{]|^ +\d)")
 _TITLE = re.compile(r"(?i)^#|:$|(\b|_)(names?|labels?|class(es)?|categor(y|ies))\b")
-#: Python's parser needs hundreds of times the text's size.
-_LONGEST_LITERAL = 1 << 20
 _MOST_CLASSES = 1 << 20
 
 
@@ -61,11 +59,7 @@ def _literal(text: str) -> object:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
-        from ast import literal_eval
-    try:
-        return literal_eval(text) if len(text) < _LONGEST_LITERAL else None
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return None
+        return python_literal(text)
 
 
 def _yaml(text: str) -> object:

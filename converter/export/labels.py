@@ -39,6 +39,10 @@ def source_labels(properties: Mapping[str, bytes]) -> Readings | None:
     return None
 
 
+def labels_file(labels: list[str]) -> bytes:
+    return "".join(f"{label}\n" for label in labels).encode(errors="replace")
+
+
 def labelled_outputs(
     outputs: Mapping[str, Value], readings: Readings, is_given: bool
 ) -> tuple[list[str], list[str], str]:

@@ -10,6 +10,7 @@ from tflconv.export.labels import (
     LABEL_KINDS,
     given_labels,
     labelled_outputs,
+    labels_file,
     source_labels,
 )
 from tflconv.export.options import MetadataOptions
@@ -131,7 +132,7 @@ class MetadataWriter:
         name = LABELS_FILE
         while name in files:
             name = f"new_{name}"
-        files[name] = "".join(f"{label}\n" for label in labels).encode(errors="replace")
+        files[name] = labels_file(labels)
         for owner in owners:
             owner["associated_files"].insert(0, {"name": name, "type": kind})
 

@@ -11,7 +11,7 @@ from tflconv.ir.node import Value
 from tflconv.legalize.builtins.releases import LITERT
 from tflconv.legalize.targets.report import Plan
 from tflconv.schema.fields import Table
-from tflconv.support.diagnostics import Location, printable
+from tflconv.support.diagnostics import Location, first_few, printable
 
 #: A label and a line of text for each fact.
 Rows = Iterator[tuple[str, str]]
@@ -93,11 +93,6 @@ def _format_slot(slot: Mapping[str, Any]) -> str:
     return f"{format_type(slot)}, scale {slot['scale']:.6g}, zero point {slot['zero_point']}"
 
 
-def some(items: Sequence[str], shown: int) -> str:
-    first = ", ".join(items[:shown])
-    return f"{first} and {len(items) - shown} more" if len(items) > shown else first
-
-
 def limited(label: str, lines: Sequence[str], shown: int, more: str = "more") -> Rows:
     yield from ((label, line) for line in lines[:shown])
     if len(lines) > shown:
@@ -144,7 +139,7 @@ def _format_needs(needs: Needs) -> str:
     if needs["litert"] == next(iter(LITERT)):
         return f"{text} and later, or any LiteRT"
     text += f" or LiteRT {needs['litert']}, and later" if needs["litert"] else " and later"
-    return f"{text} (for {some(needs['needed_by'], 3)})" if needs["needed_by"] else text
+    return f"{text} (for {first_few(needs['needed_by'], 3)})" if needs["needed_by"] else text
 
 
 def language_rows(settings: Mapping[str, Any]) -> Rows:
@@ -200,7 +195,9 @@ def _plan_rows(plan: Plan) -> Rows:
     nodes: dict[str, dict[str, None]] = {}
     for op in plan["fallbacks"]:
         nodes.setdefault(op["reason"], {})[str(Location(op["node"], op["op"]))] = None
-    lines = [f"{some([*each], 1)}: {reason}".removeprefix(": ") for reason, each in nodes.items()]
+    lines = [
+        f"{first_few([*each], 1)}: {reason}".removeprefix(": ") for reason, each in nodes.items()
+    ]
     yield from limited("fallback", lines, _SHOWN, "more reasons, which --json lists")
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from tflconv.frontends.inputs import Inputs, InputSizes
 from tflconv.frontends.onnx.wire import WireError
 from tflconv.frontends.sources import Source, not_for_tflite
-from tflconv.support.diagnostics import bad_option, refusal, refusing
+from tflconv.support.diagnostics import bad_option, refusing
 
 MAX_DETECTIONS = 4096
 
@@ -58,14 +58,14 @@ def _edited(
 
     from tflconv.frontends.onnx import editing
     from tflconv.frontends.onnx.detections import fix_detections
+    from tflconv.frontends.onnx.load import unreadable
 
     data, folder = source.data, source.path and source.path.parent
     try:
         data = editing.cut(data, folder, starts, ends, sizes) if starts or ends else data
         return fix_detections(data, folder, sizes, detections) if detections else data
     except (WireError, DecodeError) as error:
-        cause = f"this is not a readable ONNX model: {error}"
-        raise refusal(cause, "check that the file is complete") from None
+        raise unreadable(error) from None
 
 
 class _Declared(Exception):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tflconv.frontends.inputs import DeclaredShape, InputSizes, input_sizes
 from tflconv.frontends.options import SignatureSizes
 from tflconv.frontends.sources import Source, not_for_tflite
-from tflconv.ir.function import Module, Signature
+from tflconv.ir.function import DEFAULT_SIGNATURE, Module, Signature
 from tflconv.support.diagnostics import (
     ConversionError,
     OptionError,
@@ -22,6 +22,11 @@ class Entry(NamedTuple):
 
     source: Source
     name: str
+
+    @property
+    def function(self) -> str:
+        """Its name in StableHLO's text."""
+        return "main" if self.name == DEFAULT_SIGNATURE else self.name
 
 
 class Loaded(NamedTuple):

@@ -1,6 +1,5 @@
 """The options that say which part of a source is imported, and at which sizes."""
 
-import ast
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
@@ -8,6 +7,7 @@ from typing import Any
 
 from tflconv.support.diagnostics import bad_option
 from tflconv.support.option import NAMES, SWITCH, WHOLE, OptionGroup, by_name, option, pairs
+from tflconv.support.texts import python_literal
 
 #: By signature, a size for each of some dimensions, and a shape for each of some inputs.
 SignatureSizes = Mapping[str, Mapping[str, int | Sequence[int | None]]]
@@ -45,11 +45,11 @@ def _signatures(usage: str, words: Iterable[str]) -> dict[str, dict[str, Any]]:
 def _constant(text: str) -> Any:
     """A number or a truth value, or lists of them with or without the outer brackets."""
     spelled = re.sub(r"\binf(inity)?\b", "1e999", text.strip().lower())
-    try:
-        return ast.literal_eval(spelled.replace("true", "True").replace("false", "False"))
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    value = python_literal(spelled.replace("true", "True").replace("false", "False"))
+    if value is None:
         hint = "write a number, true or false, or a list such as 1,2,3 or [[1,2],[3,4]]"
-        raise bad_option(f"--constant: '{text:.80}' is not a value", hint) from None
+        raise bad_option(f"--constant: '{text:.80}' is not a value", hint)
+    return value
 
 
 _CONSTANTS = by_name('{"use_cache_branch": True}', deepcopy, _constant)

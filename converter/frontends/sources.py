@@ -37,6 +37,11 @@ class Source(NamedTuple):
     def is_tflite(self) -> bool:
         return not self.is_stablehlo and is_tflite(self.data)
 
+    @property
+    def unsaved(self) -> bytes | None:
+        """`data`, for a runtime that cannot read it at `path`."""
+        return bytes(self.data) if self.is_edited or not self.path else None
+
     def files(self) -> list[Path]:
         """Every file that it is stored in, found without loading it."""
         if not self.path or self.is_stablehlo or self.is_tflite:
@@ -55,10 +60,11 @@ class Source(NamedTuple):
             module = load_stablehlo(self.data, sizes)
         elif self.is_tflite:
             from tflconv.frontends.tflite.load import load_tflite
+            from tflconv.frontends.tflite.tables import read_tables
 
             if sizes.shapes or sizes.dims:
                 raise not_for_tflite("--shape" if sizes.shapes else "--dim")
-            module = load_tflite(self.data)
+            module = load_tflite(read_tables(self.data), len(self.data))
         else:
             from tflconv.frontends.onnx.load import load_onnx
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from tflconv.schema.litertlm import Sampler
 from tflconv.support.diagnostics import ConversionError, bad_option, refusal, warn
-from tflconv.support.files import PathLike
+from tflconv.support.files import PathLike, map_file
+from tflconv.support.foreign import placeholder
 from tflconv.support.texts import read_text
 
 _TOKENIZER, _TEMPLATE = "tokenizer.json", "chat_template.jinja"
@@ -59,9 +60,9 @@ class ModelFiles:
             except (OSError, UnicodeDecodeError):
                 found = json.loads(read_text(path, "file", is_verbatim=True))
         except (ValueError, RecursionError) as error:
-            is_pointer = path.read_bytes().startswith(b"version https://git-lfs")
-            cause = "it is a Git LFS pointer" if is_pointer else f"it is not valid JSON: {error}"
-            raise self._malformed(str(path), cause) from None
+            if kind := placeholder(map_file(path)):
+                raise refusal(f"'{path}' is {kind[0]}", kind[1]) from None
+            raise self._malformed(str(path), f"it is not valid JSON: {error}") from None
         if not isinstance(found, dict):
             raise self._malformed(str(path), "it holds no JSON object")
         return found

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflconv.export.summary import format_bytes, format_rows, format_type, limited, some
+from tflconv.export.summary import format_bytes, format_rows, format_type, limited
 from tflconv.frontends.tflite.load import entry_points
 from tflconv.frontends.tflite.tables import reached_subgraphs, read_file
 from tflconv.ir.types import Array
@@ -17,7 +17,7 @@ from tflconv.runtime.feeds import bind_inputs
 from tflconv.runtime.process import Feeds, RunError, Runtime, require
 from tflconv.runtime.stopwatch import LiteRTStopwatch
 from tflconv.schema.fields import Table
-from tflconv.support.diagnostics import bad_option, refusal, suggestion
+from tflconv.support.diagnostics import bad_option, first_few, refusal, suggestion
 
 Report = dict[str, Any]
 
@@ -217,7 +217,7 @@ def format_report(report: Report) -> str:
 
 def _places(ops: Iterable[Report]) -> str:
     names = [op["tensor"] for op in ops if op["tensor"]]
-    return f" at {some(names, 2)}" if names else ""
+    return f" at {first_few(names, 2)}" if names else ""
 
 
 def _time_lines(ops: Sequence[Report]) -> list[str]:

@@ -7,7 +7,6 @@ from typing import TypedDict
 from tflconv.checking.check import Inputs, first_runs
 from tflconv.export.summary import Summary, format_rows
 from tflconv.frontends.entries import Entry
-from tflconv.ir.function import DEFAULT_SIGNATURE
 from tflconv.pipeline import Conversion
 from tflconv.runtime.process import Feeds, Runtime
 from tflconv.runtime.stopwatch import LiteRTStopwatch, OnnxStopwatch, Stopwatch, XlaStopwatch
@@ -49,13 +48,11 @@ def _grows(conversion: Conversion) -> bool:
 def _load_source(runtime: Runtime, entry: Entry, feeds: Feeds) -> None:
     source, name = entry
     if source.is_stablehlo:
-        function = "main" if name == DEFAULT_SIGNATURE else name
-        runtime.load(XlaStopwatch, bytes(source.data), function, feeds)
+        runtime.load(XlaStopwatch, bytes(source.data), entry.function, feeds)
     elif source.is_tflite:
         runtime.load(LiteRTStopwatch, source.path or bytes(source.data), feeds, name)
     else:
-        data = bytes(source.data) if source.is_edited or not source.path else None
-        runtime.load(OnnxStopwatch, source.path, feeds, data)
+        runtime.load(OnnxStopwatch, source.path, feeds, source.unsaved)
 
 
 def _turn(runtime: Runtime) -> float:

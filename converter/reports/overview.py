@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tflconv.export.summary import Rows, format_bytes, format_rows, format_type, limited, some
+from tflconv.export.summary import Rows, format_bytes, format_rows, format_type, limited
 from tflconv.legalize.builtins.releases import RUNTIME_METADATA
 from tflconv.reports.container import container_rows
 from tflconv.reports.inspection import Facts
+from tflconv.support.diagnostics import first_few
 
 _SHOWN_TENSORS, _SHOWN_LAYERS, _WIDTH = 16, 5, 80
 
@@ -54,7 +55,7 @@ def _signature_rows(signatures: Mapping[str, Facts]) -> Rows:
 def format_cost(signature: Facts) -> tuple[str, str]:
     """The count, and what it counts."""
     sizes = [f"{x['name']} {x['stored_shape']}" for x in signature["inputs"] if "stored_shape" in x]
-    at = f" with {some(sizes, 1)}" if sizes else ""
+    at = f" with {first_few(sizes, 1)}" if sizes else ""
     return format_count(signature["macs"]), f"multiply-accumulates{at}"
 
 
@@ -63,12 +64,12 @@ def file_rows(facts: Facts) -> Rows:
     runtime = facts["runtime"]
     text = f"{runtime['needed']} or later"
     if runtime["needed_by"]:
-        text += f", for {some(runtime['needed_by'], 3)}"
+        text += f", for {first_few(runtime['needed_by'], 3)}"
     if runtime["stated"] not in (None, runtime["needed"]):
         text += f"; the file says {runtime['stated']}"
     yield "runtime", text
     if runtime["unknown"]:
-        yield "", f"perhaps later still, for {some(runtime['unknown'], 3)}"
+        yield "", f"perhaps later still, for {first_few(runtime['unknown'], 3)}"
     yield from (
         (key.replace("description", "about"), _short(v)) for key, v in facts["about"].items()
     )

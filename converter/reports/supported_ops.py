@@ -9,7 +9,7 @@ from tflconv.frontends.onnx.ops.searching import OWN_DOMAIN
 from tflconv.frontends.onnx.registry import NEWEST_OPSET, all_lowerings
 from tflconv.frontends.sources import open_sources
 from tflconv.options import Options
-from tflconv.support.diagnostics import ConversionError, Problem, by_cause, printable
+from tflconv.support.diagnostics import ConversionError, Problem, by_cause, first_few, printable
 
 Row = dict[str, Any]
 
@@ -79,7 +79,6 @@ def format_problems(problems: Iterable[Problem]) -> str:
     """One entry for each op and cause, however many nodes share it."""
     lines = []
     for (_, op, cause, hint), names in by_cause(problems).items():
-        more = f" and {len(names) - _SHOWN_NODES} more" if len(names) > _SHOWN_NODES else ""
-        lines += [f"{op or 'model'}: {cause}", f"  at {', '.join(names[:_SHOWN_NODES])}{more}"]
-        lines.append(f"  hint: {hint}")
+        place = first_few(names, _SHOWN_NODES)
+        lines += [f"{op or 'model'}: {cause}", f"  at {place}", f"  hint: {hint}"]
     return "\n".join(map(printable, lines)) or "every op of the model is supported"

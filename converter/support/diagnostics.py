@@ -123,7 +123,8 @@ def bad_option(cause: str, hint: str) -> OptionError:
 
 
 def first_few(items: Sequence[str], shown: int) -> str:
-    return ", ".join(items if len(items) <= shown else [*items[:shown], "..."])
+    first = ", ".join(items[:shown])
+    return f"{first} and {len(items) - shown} more" if len(items) > shown else first
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

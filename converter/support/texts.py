@@ -16,6 +16,8 @@ _WESTERN = "cp1252"
 #: What Windows saves in elsewhere.
 _CODE_PAGES = ["cp874", "cp932", "cp949", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255"]
 _CODE_PAGES += ["cp1256", "big5hkscs", "gb18030"]
+#: Python's parser needs hundreds of times the text's size.
+_LONGEST_LITERAL = 1 << 20
 _KINDS = {
     str: "text in quotes",
     int: "a whole number",
@@ -73,6 +75,16 @@ def read_toml(path: str | os.PathLike[str], what: str) -> dict[str, Any]:
         elif text.lstrip().startswith("```"):
             hint = "remove the ``` lines around it"
         raise bad_option(f"the {what} '{path}' is not valid TOML: {error}", hint) from None
+
+
+def python_literal(text: str) -> object:
+    """None if it is not one."""
+    from ast import literal_eval
+
+    try:
+        return literal_eval(text) if len(text) < _LONGEST_LITERAL else None
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
 
 
 def folded(word: str) -> str:

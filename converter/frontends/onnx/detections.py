@@ -67,7 +67,7 @@ def fix_detections(
     data: memoryview, folder: Path | None, sizes: InputSizes, rows: int
 ) -> memoryview:
     """Each NonMaxSuppression gives `rows` rows, and is an output, so that its padding shows."""
-    graph = parse_model(data).graph
+    graph, opsets, _ = parse_model(data)
     outputs = [y.name for y in graph.outputs]
     live = live_nodes(graph.nodes, outputs)
     suppressions = [n for n in live if (n.domain, n.op) == ("", "NonMaxSuppression")]
@@ -89,8 +89,7 @@ def fix_detections(
                 model.graph.output.add().name = name
             if name in used:
                 warn(f"outputs have a row for each of '{name}': skip those where it holds -1")
-    opset = parse_model(data).opsets.get("", 1)
-    text = _FIXED_SUPPRESSION.format(domain=OWN_DOMAIN, opset=opset, rows=rows)
+    text = _FIXED_SUPPRESSION.format(domain=OWN_DOMAIN, opset=opsets.get("", 1), rows=rows)
     model.functions.append(onnx.parser.parse_function(text))
     model.opset_import.append(helper.make_opsetid(OWN_DOMAIN, 1))
     model.ir_version = max(model.ir_version, 8)  # the first with functions

@@ -165,11 +165,7 @@ def _survey(graph: Graph, definitions: dict[Key, Definition], weights: Weights) 
             if isinstance(part, Node):
                 yield part.key if part.key in definitions else None
 
-    bodies: list[Graph | Definition] = [graph, *definitions.values()]
-    for body in bodies:
-        for part in parts_of(body):
-            if isinstance(part, Tensor):
-                weights.register(part)
+    weights.register(graph, *definitions.values())
     if definitions:
         check_expansion([None], calls)
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from tflconv.frontends.inputs import InputSizes
 from tflconv.frontends.onnx.importer import import_model
-from tflconv.frontends.onnx.proto import Definition, Graph, Model, Tensor, parse_model, parts_of
+from tflconv.frontends.onnx.proto import Model, parse_model
 from tflconv.frontends.onnx.tensors import Weights
 from tflconv.frontends.onnx.wire import WireError
 from tflconv.ir.function import Module
-from tflconv.support.diagnostics import refusal
+from tflconv.support.diagnostics import ConversionError, refusal
 from tflconv.support.privacy import public_data, public_name, public_text
 
 #: Metadata that runtimes obey, and that a property must not be taken for.
@@ -31,10 +31,12 @@ def load_onnx(
         module = import_model(model, weights, sizes)
         return module._replace(metadata=_properties(model)), list(weights.files)
     except WireError as error:
-        raise refusal(
-            f"this is not a readable ONNX model: {error}",
-            "check that the file is complete, and is the .onnx file itself",
-        ) from None
+        raise unreadable(error) from None
+
+
+def unreadable(error: Exception) -> ConversionError:
+    hint = "check that the file is complete, and is the .onnx file itself"
+    return refusal(f"this is not a readable ONNX model: {error}", hint)
 
 
 def data_files(data: memoryview, folder: Path) -> list[Path]:
@@ -42,10 +44,7 @@ def data_files(data: memoryview, folder: Path) -> list[Path]:
     weights = Weights(folder)
     with suppress(WireError):  # loading it says so
         model = parse_model(data)
-        bodies: list[Graph | Definition] = [model.graph, *model.definitions().values()]
-        for part in (part for body in bodies for part in parts_of(body)):
-            if isinstance(part, Tensor):
-                weights.register(part)
+        weights.register(model.graph, *model.definitions().values())
     return list(weights.files)
 
 

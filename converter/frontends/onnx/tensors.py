@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tflconv.frontends.onnx.external import check_links, data_path
-from tflconv.frontends.onnx.proto import Tensor
+from tflconv.frontends.onnx.proto import Definition, Graph, Tensor, parts_of
 from tflconv.frontends.onnx.wire import Message
 from tflconv.ir import types
 from tflconv.ir.constants import evaluate
@@ -71,8 +71,13 @@ class Weights:
         #: Every file that the model names, and its contents once they are needed.
         self.files: dict[Path, memoryview | None] = {}
 
-    def register(self, tensor: Tensor) -> None:
+    def register(self, *bodies: Graph | Definition) -> None:
         """Even the file of an unused tensor is an input, and is read by the model's own runtime."""
+        for part in (part for body in bodies for part in parts_of(body)):
+            if isinstance(part, Tensor):
+                self._register(part)
+
+    def _register(self, tensor: Tensor) -> None:
         whole = tensor.message
         for part in map(whole.message, (1, 2)) if tensor.is_sparse else [whole]:
             if 13 in part:

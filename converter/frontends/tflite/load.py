@@ -1,10 +1,9 @@
 """A `.tflite` file as a module: its entry points, and all that it carries besides ops."""
 
 from tflconv.frontends.tflite.importer import Importer
-from tflconv.frontends.tflite.tables import contents, corrupted, metadata_of, read_tables
+from tflconv.frontends.tflite.tables import contents, corrupted, metadata_of
 from tflconv.ir.function import DEFAULT_SIGNATURE, Interface, Module, Original, Signature
 from tflconv.schema.fields import Table, distinct_names
-from tflconv.schema.reader import Data
 from tflconv.support.diagnostics import warn
 
 #: Metadata that refers to ops or tensors by their numbers, which change; and whether it is missed.
@@ -15,9 +14,9 @@ _STALE = {
 }
 
 
-def load_tflite(data: Data) -> Module:
-    model = read_tables(data)
-    importer = Importer(model, len(data))
+def load_tflite(model: Table, file_size: int) -> Module:
+    """`model` is what `read_tables` gives."""
+    importer = Importer(model, file_size)
     signatures, interfaces = {}, {}
     entries = entry_points(model)
     # An interpreter's plain interface is the first subgraph, which must stay the first.
@@ -41,7 +40,7 @@ def load_tflite(data: Data) -> Module:
         if metadata.pop(name, None) is not None and is_missed:
             warn(f"the metadata '{name}' is left out, as it does not fit the new file")
     unnamed = [contents(model, buffer) for buffer in model["metadata_buffer"]]
-    if sum(map(len, [*metadata.values(), *unnamed])) > 4 * len(data):
+    if sum(map(len, [*metadata.values(), *unnamed])) > 4 * file_size:
         raise corrupted("it is corrupted: its metadata adds up to more than its size")
     return Module(
         signatures,

@@ -1,11 +1,11 @@
 """Classification losses."""
 
-from tflconv.frontends.onnx.registry import choice, lowers
+from tflconv.frontends.onnx.ops.activations import log_softmax
+from tflconv.frontends.onnx.ops.normalization import at_least_float32
+from tflconv.frontends.onnx.registry import NEWEST_OPSET, choice, lowers
 from tflconv.ir.build import along, cast, equal, iota, not_equal, total, unsqueeze, where
 from tflconv.ir.node import Value
-from tflconv.ir.ops.elementwise import Exp, Log
-from tflconv.ir.ops.reduction import ReduceMax
-from tflconv.ir.types import f32, i64
+from tflconv.ir.types import i64
 from tflconv.support.diagnostics import Invalid
 
 
@@ -21,7 +21,7 @@ def negative_log_likelihood(
     choice(reduction, ("none", "sum", "mean"), "reduction")
     if x.rank < 2 or target.rank != x.rank - 1:
         raise Invalid(f"the labels {target.type} do not fit the scores {x.type}")
-    wide = cast(x, f32) if x.dtype.bits < 32 else x
+    wide = at_least_float32(x)
     labels = unsqueeze(cast(target, i64), 1)
     chosen = equal(labels, along(iota(x.shape[1], i64), 1, x.rank))
     if ignore_index is not None:
@@ -45,8 +45,7 @@ def cross_entropy(
     reduction: str = "mean",
     ignore_index: int | None = None,
 ) -> list[Value]:
-    shifted = scores - ReduceMax(scores, (1,))
-    logs = shifted - Log(total(Exp(shifted), [1]))
+    logs = log_softmax(scores, axis=1, opset=NEWEST_OPSET)
     loss = negative_log_likelihood(
         logs, labels, weights, reduction=reduction, ignore_index=ignore_index
     )

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tflconv.formulas.layers import inverse_deviation, standardize
+from tflconv.formulas.layers import standardize
 from tflconv.frontends.onnx.ops.microsoft_attention import refuse
-from tflconv.frontends.onnx.ops.normalization import at_least_float32, layer_norm
+from tflconv.frontends.onnx.ops.normalization import at_least_float32, layer_norm, rms_norm
 from tflconv.frontends.onnx.ops.windows import Ints
 from tflconv.frontends.onnx.registry import MICROSOFT, NEWEST_OPSET, choice, find_lowering, lowers
 from tflconv.ir.build import (
@@ -18,7 +18,6 @@ from tflconv.ir.build import (
     equal,
     iota,
     matmul,
-    mean,
     move_axis,
     narrow,
     pad,
@@ -187,24 +186,13 @@ def bias_softmax(x: Value, bias: Value, *, is_inner_broadcast: int, axis: int = 
 # ---- Normalization -------------------------------------------------------------------------
 
 
-@lowers("SimplifiedLayerNormalization")
-def simplified_layer_norm(
-    x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> list[Value]:
-    wide = at_least_float32(x)
-    inverse = inverse_deviation(
-        mean(wide * wide, range(normal_axis(axis, x.rank), x.rank)), epsilon
-    )
-    return [cast(wide * inverse, scale.dtype) * scale, cast(inverse, f32)]
-
-
 @lowers("GatedRMSNorm", domain=MICROSOFT)
 def gated_rms_norm(
     x: Value, scale: Value, gate: Value, *, activation: str = "silu", epsilon: float = 1e-5
 ) -> Value:
     choice(activation, ("silu", "swish", "sigmoid"), "activation")
     rows = reshape(cast(x, f32), (-1, scale.shape[0]))
-    y = reshape(simplified_layer_norm(rows, cast(scale, f32), epsilon=epsilon)[0], x.shape)
+    y = reshape(rms_norm(rows, cast(scale, f32), epsilon=epsilon)[0], x.shape)
     gate = cast(gate, f32)
     return cast(y * (Sigmoid(gate) if activation == "sigmoid" else gate * Sigmoid(gate)), x.dtype)
 
@@ -220,7 +208,7 @@ def branchwise_rms_norm(
 ) -> Value:
     streams = cast(_by_branch(x, num_branches), f32)
     gain = reshape(cast(scale, f32), (-1, streams.shape[-1])) if scale else const(1, f32)
-    y, _ = simplified_layer_norm(streams, gain, epsilon=epsilon)
+    y, _ = rms_norm(streams, gain, epsilon=epsilon)
     return cast(reshape(y, x.shape), x.dtype)
 
 
@@ -243,7 +231,7 @@ def skip_simplified_layer_norm(
     x: Value, skip: Value, gamma: Value, bias: Value | None = None, *, epsilon: float = 1e-12
 ) -> list[Value]:
     summed = _plus(x, bias) + skip
-    y, inverse = simplified_layer_norm(summed, gamma, epsilon=epsilon)
+    y, inverse = rms_norm(summed, gamma, epsilon=epsilon)
     return [y, zeros(inverse.shape, f32), inverse, summed]
 
 

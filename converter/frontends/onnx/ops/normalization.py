@@ -110,13 +110,15 @@ def group_norm(
     return cast(reshape(y * from_channels(scale, y) + from_channels(bias, y), x.shape), x.dtype)
 
 
-@lowers("RMSNormalization")
+@lowers("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_norm(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Value:
+) -> list[Value]:
+    """Only the latter, which is ONNX Runtime's, has the second result."""
     wide = at_least_float32(x)
     power = average(wide * wide, range(normal_axis(axis, x.rank), x.rank))
-    return cast(wide * inverse_deviation(power, epsilon), scale.dtype) * scale
+    inverse = inverse_deviation(power, epsilon)
+    return [cast(wide * inverse, scale.dtype) * scale, cast(inverse, f32)]
 
 
 @lowers("MeanVarianceNormalization")

@@ -87,7 +87,7 @@ def in_sequence(
     return list(shaped_like(state, iter(results)))
 
 
-def _counts_along(x: Value, axis: int) -> bool:
+def counts_along(x: Value, axis: int) -> bool:
     """Whether each element of `x` is its own index on `axis`."""
     size = x.shape[axis]
     while isinstance(x, Broadcast) and axis not in x.axes:
@@ -108,7 +108,7 @@ def _best_and_index(
     op = arg_extreme(body, x.dtype, indices.dtype)
     if op is None or x.shape[axis] == 0:
         return None
-    if not _counts_along(indices, axis):
+    if not counts_along(indices, axis):
         return None
     best = (ReduceMax if op is ArgMax else ReduceMin)(x, (axis,))
     is_neutral = [scalar(first) for first in initial] == [best.identity, 0]

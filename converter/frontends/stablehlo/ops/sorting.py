@@ -4,15 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tflconv.formulas.indexing import argsort, take_along, top_k
 from tflconv.frontends.stablehlo.ops.elementwise import total_order_key
+from tflconv.frontends.stablehlo.ops.reduction import counts_along
 from tflconv.frontends.stablehlo.registry import Body, lowers
 from tflconv.frontends.stablehlo.syntax import TensorType
 from tflconv.frontends.stablehlo.values import Item, leaves, shaped_like
 from tflconv.ir.build import (
-    along,
     broadcast_to,
     cast,
     equal,
@@ -24,13 +22,11 @@ from tflconv.ir.build import (
     unsqueeze,
     where,
 )
-from tflconv.ir.constants import constant
 from tflconv.ir.dims import Dim
 from tflconv.ir.function import Function
 from tflconv.ir.node import Const, Param, Value, normal_axis
-from tflconv.ir.ops.elementwise import And, Cast, Elementwise, Equal, Less, Or
-from tflconv.ir.ops.indexing import Iota
-from tflconv.ir.ops.movement import Broadcast, Reshape, agreed_size
+from tflconv.ir.ops.elementwise import And, Elementwise, Equal, Less, Or
+from tflconv.ir.ops.movement import agreed_size
 from tflconv.ir.types import Type, boolean, i32
 from tflconv.support.diagnostics import Invalid
 
@@ -116,17 +112,6 @@ def _places(precedes: Precedes, tensors: Sequence[Value]) -> Value:
     return broadcast_to(places, tensors[0].shape)
 
 
-def _counts_along(x: Value, axis: int) -> bool:
-    """Whether each element is its own index on `axis`."""
-    if x.dtype.is_integer and (array := constant(x)) is not None:
-        return bool((np.moveaxis(array, axis, -1) == np.arange(array.shape[axis])).all())
-    ramp = x.x if isinstance(x, Broadcast) else x
-    if ramp.shape != along(iota(x.shape[axis]), axis, x.rank).shape:
-        return False
-    ramp = ramp.x if isinstance(ramp, Reshape) else ramp
-    return isinstance(ramp.x if isinstance(ramp, Cast) else ramp, Iota)
-
-
 def _first(items: Sequence[Item], comparator: Body, axis: int, count: Dim | None = None) -> Any:
     """The first `count` along `axis`, in the comparator's stable order."""
 
@@ -158,7 +143,7 @@ def _first(items: Sequence[Item], comparator: Body, axis: int, count: Dim | None
     def sorted_like(original: Value, x: Value) -> Value:
         if x is keys[0].values:
             return best
-        return cast(order, x.dtype) if _counts_along(original, axis) else take_along(x, order, -1)
+        return cast(order, x.dtype) if counts_along(original, axis) else take_along(x, order, -1)
 
     results = map(sorted_like, originals, tensors)
     return shaped_like(items, (move_axis(x, -1, axis) for x in results))
