@@ -133,6 +133,8 @@ class Expectation:
         feeds = {x.name: self.values[x.name] for x in model.graph.input}
         del model.graph.input[:]
         model.graph.input.extend(declared(name, [x]) for name, x in feeds.items())
+        for node in model.graph.node:
+            _drop_idle_ceil_mode(node)
         try:
             onnx.shape_inference.infer_shapes(model, strict_mode=True)
         except onnx.shape_inference.InferenceError:
@@ -141,6 +143,13 @@ class Expectation:
             return ReferenceEvaluator(model).run(None, feeds, intermediate=True)
         except Exception:
             return {}
+
+
+def _drop_idle_ceil_mode(node):
+    """SAME padding fixes the result's size, and the reference will not take both."""
+    given = {each.name: each for each in node.attribute}
+    if "ceil_mode" in given and "auto_pad" in given and given["auto_pad"].s.startswith(b"SAME"):
+        given["ceil_mode"].i = 0
 
 
 def _distance(x, y):
