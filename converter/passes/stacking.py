@@ -10,7 +10,17 @@ from typing import NamedTuple
 
 from tflconv.formulas.indexing import scatter_at
 from tflconv.formulas.loops import blank
-from tflconv.ir.build import cast, concat, dims_of, move_axis, narrow, reshape, size_of, zeros
+from tflconv.ir.build import (
+    cast,
+    concat,
+    dims_of,
+    minimum,
+    move_axis,
+    narrow,
+    reshape,
+    size_of,
+    zeros,
+)
 from tflconv.ir.constants import const, scalar, size_value
 from tflconv.ir.dims import (
     Dim,
@@ -116,6 +126,7 @@ class _Nest:
 
     def __init__(self, op: While, kept: Sequence[int], logged: Sequence[Value], block: Dim) -> None:
         self._op, self._kept, self._logged, self._block = op, kept, logged, block
+        self._count = _step_count(op)
         self._blank_block = self._blanks(block)  # once, outside all loops
 
     def _goes_on(self, kept: Sequence[Value], captures: Sequence[Value]) -> Value:
@@ -143,10 +154,12 @@ class _Nest:
         initial = (const(0, i32), *kept, *self._blank_block)
         types = tuple(x.type for x in initial)
         free = op.test.free_symbols | body.free_symbols | symbols_in([self._block])
+        passed = (*op.captures, self._most_steps(kept))
 
         done, _, logs = self._split(fresh := [Param(each) for each in types])
+        carried = done, *(body.params[place] for place in self._kept), *logs
         step = Function(
-            [done, *(body.params[place] for place in self._kept), *logs, *self._captured(body)],  # type: ignore[list-item]
+            [*carried, *self._captured(body), Param(passed[-1].type)],  # type: ignore[list-item]
             [
                 done + 1,
                 *(body.results[place] for place in self._kept),
@@ -155,11 +168,20 @@ class _Nest:
             body.sources,
             free,
         )
-        fresh, captures = [Param(each) for each in types], [Param(x.type) for x in op.captures]
+        fresh, captures = [Param(each) for each in types], [Param(x.type) for x in passed]
         done, tested, _ = self._split(fresh)
-        goes_on = (done < size_value(self._block)) & self._goes_on(tested, captures)
+        goes_on = done < captures[-1]
+        if self._count is None:
+            goes_on &= self._goes_on(tested, captures[:-1])
         test = Function([*fresh, *captures], [goes_on], None, free)
-        return While(types, op.captures, initial, test, step, True).results
+        return While(types, passed, initial, test, step, True).results
+
+    def _most_steps(self, kept: Sequence[Value]) -> Value:
+        """Of the next block. In a counted loop, that is all that each step has to test."""
+        block, counter = size_value(self._block), _counter(self._op)
+        if self._count is None or counter is None:
+            return block
+        return minimum(block, size_value(self._count) - cast(kept[self._kept.index(counter)], i32))
 
     def _middle(self, kept: Sequence[Value], length: Dim, blanks: list[Value]) -> Values:
         def test(*state: Value) -> Value:
@@ -175,8 +197,9 @@ class _Nest:
     def _test(self, *state: Value) -> Value:
         return self._goes_on(self._split(state)[1], self._op.captures)
 
-    def run(self, count: Dim | None) -> tuple[Sequence[Value], list[Value]]:
+    def run(self) -> tuple[Sequence[Value], list[Value]]:
         """The last of the kept values, and for each logged one, the rows of all steps."""
+        count = self._count
         fixed = None if count is None else self._chunk(count)
         blank_chunk = None if fixed is None else self._blanks(fixed)
 
@@ -239,7 +262,7 @@ def stack_in_blocks(op: While) -> Value | None:
     }
     logged = [*(each.rows for each in stacks.values()), *starts.values()]
     nest = _Nest(op, kept, logged, block if count is None else dim_clip(count, 1, block))
-    last, logs = nest.run(count)
+    last, logs = nest.run()
     results = dict(zip(kept, last, strict=True))
     positions = dict(zip(starts, logs[len(stacks) :], strict=True))
     for (place, axis, _, start), rows in zip(stacks.values(), logs, strict=False):
