@@ -29,6 +29,7 @@ from tflconv.ir.dims import (
     ceil_div,
     dim_clip,
     dim_max,
+    dim_min,
     evaluate_dim,
     product,
     symbol_of,
@@ -114,7 +115,8 @@ def _root(size: Dim) -> Dim:
     """About its square root, and at least 1."""
     if isinstance(size, int):
         return int(size**0.5) + 1
-    return size_of(cast(Sqrt(cast(size_value(size), f32)), i32)) + 1
+    root = size_of(cast(Sqrt(cast(size_value(size), f32)), i32))
+    return dim_min(root, 1 << 15) + 1  # with a bound, sizes made of it need no int64
 
 
 def _with_length(x: Value, length: Dim) -> Dims:

@@ -13,7 +13,7 @@ from tflconv.ir.function import Function, rebuild
 from tflconv.ir.node import Const, Value
 from tflconv.ir.ops.control import Renamed
 from tflconv.ir.ops.elementwise import Add, Cast, Div, Elementwise, Mul, Select, Sub
-from tflconv.ir.ops.indexing import Gather, Iota
+from tflconv.ir.ops.indexing import Gather, Iota, RunTimeIota
 from tflconv.ir.ops.linear import Linear, MatMul
 from tflconv.ir.ops.movement import Reshape, Slice, Transpose
 from tflconv.ir.ops.quantized import DequantizedWeights
@@ -104,10 +104,6 @@ def keep_weights_narrow(op: MatMul | Linear | Gather) -> Value | None:
 # ---- Planes, masks and tables of a few numbers -----------------------------------------------
 
 
-class _RunTimeIota(Iota):
-    foldable = False
-
-
 def _formula(x: Value) -> Value | None:
     """The op that the constant `x` stands for, if the device gets the same from it."""
     op = _behind(x)
@@ -147,7 +143,7 @@ def unfold_swollen_constants(function: Function) -> Function:
         if not (op and depth and is_swollen(x)) or _may_lose_specials(op):
             return x
         if isinstance(op, Iota):
-            return _RunTimeIota(op.count)
+            return RunTimeIota(op.count)
         operands = [computed(y, depth - 1) for y in op.operands]
         if all(y.is_constant for y in operands):
             operands[0] = Renamed(operands[0], operands[0].type)  # which nothing folds

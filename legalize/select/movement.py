@@ -1,8 +1,6 @@
 """Kernels for ops that move or index elements."""
 
-import math
-
-from tflconv.ir.build import cast, reshape, unsqueeze
+from tflconv.ir.build import reshape, unsqueeze
 from tflconv.ir.constants import const, scalar, size_value
 from tflconv.ir.dims import Dim
 from tflconv.ir.node import Value
@@ -154,9 +152,7 @@ def non_zero(op: NonZero) -> Value:
 
 @selects("NON_MAX_SUPPRESSION_V4")
 def suppress_overlaps(op: NonMaxSuppression) -> Value:
-    """The kernel breaks ties at will, so it gets scores that have none."""
-    scores = -cast(Iota(op.boxes.shape[0]), f32)
-    return emit(op, op.boxes, scores, size_value(op.limit), op.threshold, const(-math.inf, f32))
+    return emit(op, op.boxes, op.scores, size_value(op.limit), op.threshold, const(0, f32))
 
 
 _RANDOM_KERNELS = {"uniform": "RANDOM_UNIFORM", "normal": "RANDOM_STANDARD_NORMAL"}

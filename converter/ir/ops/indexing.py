@@ -23,6 +23,12 @@ class Iota(Value):
         return np.arange(*static([self.count]))
 
 
+class RunTimeIota(Iota):
+    """One that the file does not store."""
+
+    foldable = False
+
+
 class Gather(AxisWise):
     """`x` with `axis` replaced by the axes of `indices`, as `np.take` gives it."""
 
@@ -116,13 +122,14 @@ class NonZero(Value):
 
 
 class NonMaxSuppression(Value):
-    """Up to `limit` indices of `boxes`, and how many of them count.
+    """Up to `limit` indices of `boxes`, best first and then zeros, and how many of them count.
 
-    The boxes, two opposite corners each, come best first. One is dropped if its intersection over
-    union with an earlier one that was kept reaches `threshold`.
+    Only boxes, two opposite corners each, with positive `scores` take part, and no two of those
+    may tie. One is dropped if its intersection over union with a kept one reaches `threshold`.
     """
 
     boxes: Value
+    scores: Value
     threshold: Value
     limit: Dim
     foldable = False

@@ -6,6 +6,7 @@ import numpy as np
 
 from tflconv.formulas.indexing import argsort, argwhere, lexical_order, top_k, true_positions
 from tflconv.formulas.loops import Step, repeat
+from tflconv.formulas.suppression import suppress
 from tflconv.frontends.onnx.registry import choice, lowers
 from tflconv.ir.build import (
     as_matrix,
@@ -24,7 +25,6 @@ from tflconv.ir.build import (
     not_equal,
     pad,
     reduce,
-    relu,
     reshape,
     size_of,
     split,
@@ -37,11 +37,9 @@ from tflconv.ir.build import (
     zeros,
 )
 from tflconv.ir.constants import const, size_value
-from tflconv.ir.dims import MAX_SIZE, Dim, dim_clip, dim_max, dim_min
+from tflconv.ir.dims import MAX_SIZE, dim_clip, dim_max, dim_min
 from tflconv.ir.node import Value, normal_axis
-from tflconv.ir.ops.control import loop
-from tflconv.ir.ops.elementwise import Abs
-from tflconv.ir.ops.indexing import Gather, NonMaxSuppression, SegmentReduce
+from tflconv.ir.ops.indexing import Gather, SegmentReduce
 from tflconv.ir.ops.reduction import ArgMax, CumSum, ReduceMax
 from tflconv.ir.types import f32, i32, i64
 from tflconv.support.diagnostics import Invalid
@@ -101,34 +99,12 @@ def non_max_suppression(
     center_point_box: int = 0,
 ) -> Value:
     boxes = _corners(boxes, scores, center_point_box)
-    batches, classes, count = scores.shape
     limit = dim_clip(dims_of(most_per_class)[0], 0, MAX_SIZE) if most_per_class else 0
-    nothing = const(np.zeros((0, 3)), i64)
     if 0 in (limit, *scores.shape):
-        return nothing
+        return const(np.zeros((0, 3)), i64)
     overlap = _next_float(reshape(iou_threshold, ()) if iou_threshold else const(0, f32))
     least = score_threshold and reshape(score_threshold, ())
-    scores = reshape(scores, (batches * classes, count))
-
-    def selected(pair: Value) -> Value:
-        batch, label = pair // dim_max(classes, 1), pair % dim_max(classes, 1)
-        kept = _survivors(Gather(boxes, batch, 0), Gather(scores, pair, 0), limit, overlap, least)
-        return cast(
-            stack([full(kept.shape, batch, i32), full(kept.shape, label, i32), kept], 1), i64
-        )
-
-    if batches * classes == 1:
-        return selected(const(0, i32))
-    pairs = iota(batches * classes)
-    if least:
-        # A sum, unlike a maximum, cannot let a NaN hide a candidate.
-        excess = total(relu(scores - least), [1], keepdims=False)
-        pairs = true_positions(~(excess <= 0))
-    return loop(
-        [const(0, i32), nothing],
-        lambda turn, _: turn < size_value(pairs.shape[0]),
-        lambda turn, found: [turn + 1, concat([found, selected(Gather(pairs, turn, 0))], 0)],
-    )[1]
+    return cast(suppress(boxes, scores, limit, overlap, least), i64)
 
 
 def _corners(boxes: Value, scores: Value, center_point_box: int) -> Value:
@@ -144,31 +120,6 @@ def _corners(boxes: Value, scores: Value, center_point_box: int) -> Value:
 def _next_float(x: Value) -> Value:
     """The float32 after `x`, which is not negative: to reach it is to exceed `x`."""
     return x + maximum(x * (0.6 * 2**-23), 2.0**-126)
-
-
-def _survivors(
-    boxes: Value, scores: Value, limit: Dim, overlap: Value, least: Value | None
-) -> Value:
-    """The indices of the boxes that one class keeps. Only those above `least` need sorting."""
-    candidates = true_positions(scores > least) if least else iota(scores.shape[0])
-    order = Gather(candidates, argsort(Gather(scores, candidates, 0), 0, descending=True), 0)
-    limit = dim_min(limit, order.shape[0])
-    boxes = _self_suppressing(Gather(boxes, order, 0), overlap)
-    kept, count = NonMaxSuppression(boxes, minimum(overlap, 1), limit).results
-    return Gather(order, narrow(kept, 0, 0, size_of(count)), 0)
-
-
-def _self_suppressing(boxes: Value, overlap: Value) -> Value:
-    """The kernel picks a box again and again unless its overlap with itself suppresses it.
-
-    So one that can suppress nothing gives way to a box of its own, far from all others.
-    """
-    sides = boxes[:, 2:] - boxes[:, :2]
-    can_suppress = (Abs(sides[:, :1] * sides[:, 1:]) > 0) & (overlap <= 1)
-    numbers = cast(iota(boxes.shape[0]), f32)[:, None]
-    step = const([-(2.0**60), 0, -(2.0**60), 0], f32)
-    first = const([-(2.0**61), 0, -(2.0**60), 2.0**-30], f32)
-    return where(can_suppress, boxes, first + numbers * step)
 
 
 @lowers("FixedSuppression", domain=OWN_DOMAIN)
