@@ -17,19 +17,22 @@ from tflconv.ir.build import (
     reshape,
     transpose,
 )
+from tflconv.ir.build import reduce as reduced
 from tflconv.ir.constants import scalar
-from tflconv.ir.dims import at_most, ceil_div, is_static, product, static
+from tflconv.ir.dims import MAX_SIZE, at_most, ceil_div, evaluate_dim, is_static, product, static
 from tflconv.ir.node import Const, Value
-from tflconv.ir.ops.control import Renamed
-from tflconv.ir.ops.elementwise import And, Atan2, Or
+from tflconv.ir.ops.control import Renamed, branch
+from tflconv.ir.ops.elementwise import And, Atan2, Div, FloorDiv, Mul, Or
 from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.ops.linear import Conv
-from tflconv.ir.ops.movement import Broadcast, MirrorPad, Reverse, Tile
+from tflconv.ir.ops.movement import Broadcast, MirrorPad, Reverse, Slice, Tile
 from tflconv.ir.ops.quantized import FakeQuant
+from tflconv.ir.ops.reduction import ReduceMax, ReduceMin
 from tflconv.ir.ops.windows import Pool, extent
 from tflconv.ir.rewrite import Rules, is_magnified
-from tflconv.ir.types import boolean, f32, i32
+from tflconv.ir.types import boolean, f32, i32, i64
 from tflconv.legalize.builtins.registry import spec_of
+from tflconv.legalize.formulas import wide_division
 
 DETOURS = Rules()
 
@@ -46,6 +49,11 @@ def _is_small(op: Value) -> bool:
     """An open batch of small images is taken to be short."""
     is_batch = op.rank > 2 and not isinstance(op.shape[0], int)
     return at_most(product(op.shape[1:]) if is_batch else op.type.size, _FEW)
+
+
+def _is_large(op: Value) -> bool:
+    """Whatever its open sizes are."""
+    return evaluate_dim(op.type.size, {}) > _FEW
 
 
 def _is_quantized(op: Value) -> bool:
@@ -140,8 +148,19 @@ def gather_whole_columns(op: Gather) -> Value | None:
         return None
     if not at_most(x.shape[axis], _RUN * count):  # turning all of it would cost more
         return None
-    columns = move_axis(reshape(x, (outer, x.shape[axis], inner)), 1, 0)
-    return reshape(move_axis(Gather(columns, flatten(op.indices), 0), 0, 1), op.shape)
+    columns = Gather(move_axis(x, axis, 0), flatten(op.indices), 0)
+    return reshape(move_axis(columns, 0, axis), op.shape)
+
+
+@DETOURS.rule
+def column_as_row(op: Slice) -> Value | None:
+    """XNNPACK makes a call for each element of a column. All columns share the transpose."""
+    x, last = op.x, op.rank - 1
+    if op.dtype is not f32 or op.axes != (last,) or op.sizes != (1,) or _is_quantized(op):
+        return None
+    if not _is_large(op) or not at_most(x.shape[last], _RUN // 2):
+        return None
+    return reshape(narrow(move_axis(x, last, 0), 0, op.starts[0], 1), op.shape)
 
 
 def broadcast_by_tiling(op: Broadcast) -> Value | None:
@@ -185,6 +204,35 @@ def broadcast_logic_as_comparison(op: And | Or) -> Value | None:
         return None
     a, b = cast(~op.a, f32), cast(op.b, f32)
     return a < b if isinstance(op, And) else a <= b
+
+
+@DETOURS.rule
+def scale_short_rows_as_columns(op: Mul) -> Value | None:
+    """XNNPACK makes a call for each row that has a factor of its own."""
+    if op.dtype is not f32 or not _is_large(op) or _is_quantized(op):
+        return None
+    if op.shape[-1] not in range(2, _RUN // 2 + 1):
+        return None
+    if {op.a.shape, op.b.shape} != {op.shape, (*op.shape[:-1], 1)}:
+        return None
+    return move_axis(move_axis(op.a, -1, 0) * move_axis(op.b, -1, 0), 0, -1)
+
+
+@DETOURS.rule
+def narrow_quotient_if_it_fits(op: Div | FloorDiv) -> Value | None:
+    """Only int32 has a kernel, and the formula for int64 takes over thirty."""
+    if op.dtype is not i64 or not op.type.is_static or _is_small(op):
+        return None
+
+    def fits(x: Value) -> Value:
+        least, most = (reduced(kind, x, range(x.rank), False) for kind in (ReduceMin, ReduceMax))
+        return (least >= -MAX_SIZE) & (most <= MAX_SIZE)
+
+    return branch(
+        fits(op.a) & fits(op.b),
+        lambda: [cast(type(op)(cast(op.a, i32), cast(op.b, i32)), i64)],
+        lambda: [wide_division(op) or op],
+    )[0]
 
 
 @DETOURS.rule

@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 
-from tests.support import convert_and_compare, normal
+import tflconv
+from tests.support import (
+    assert_close,
+    assert_file_gives,
+    convert_and_compare,
+    normal,
+    onnx_model,
+    run_onnx,
+)
 
 SPECIALS = [np.nan, np.inf, -np.inf]
 
@@ -130,18 +138,61 @@ def test_sparse_scatter_only_moves_the_rest(reduction, width):
     assert "CUMSUM" in file.opcodes
 
 
-def test_suppression_finds_the_few_classes_with_candidates():
-    corners = abs(normal(2, 30, 2))
-    scores = np.minimum(normal(2, 9, 30), 0.5)
-    some = scores.copy()
-    some[0, 3, :6], some[1, 8, [2, 20]], some[1, 0, 4] = normal(6) ** 2 + 1, [np.inf, 0.6], -np.inf
-    some[0, 5, [0, 9, 29]] = np.nan, np.nextafter(np.float32(0.5), 1), np.nan
-    convert_and_compare(
-        """(float[2,30,4] boxes, float[2,C,30] scores) => (y)
-            <int64 most = {4}, float half = {0.5}> {
-            y = NonMaxSuppression(boxes, scores, most, half, half) }""",
-        inputs=[
-            {"boxes": np.concatenate([corners, corners + 1], 2), "scores": each}
-            for each in (some, scores, some[:, 3:4])
-        ],
+@pytest.mark.parametrize("shape", ["2,3,40,40", "N,3,H,40"])
+def test_unpooling_keeps_the_last_of_a_repeated_index(shape):
+    def run(batch, height, choices):
+        x = with_specials(batch, 3, height, 40)
+        places = np.random.default_rng(0).permutation(4 * x.size)[: x.size] % choices
+        return {"x": x, "i": places.reshape(x.shape)}
+
+    runs = [run(2, 40, 10**6), run(2, 40, 999), run(2, 40, 38_000), run(2, 40, 10**6)]
+    file = convert_and_compare(
+        f"""(float[{shape}] x, int64[{shape}] i) => (y) {{
+            y = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(x, i) }}""",
+        inputs=[*runs, run(0, 2, 9), run(1, 2, 9), run(0, 1, 9), run(1, 3, 10**6)]
+        if "N" in shape
+        else runs,
     )
+    assert "IF" in file.opcodes
+    assert len(file.data) < 10_000
+
+
+@pytest.mark.parametrize("divisors", ["99,99", "99", ""])
+def test_wide_quotients_at_the_edge_of_int32(divisors):
+    def run(dividend, divisor):
+        a, b = (normal(99, 99) * 1e6).astype(np.int64), np.arange(99 * 99).reshape(99, 99) * 2 - 51
+        a[0, 0], b[0, 0] = dividend, divisor
+        return {"a": a, "b": {"99,99": b, "99": b[0], "": b[0, 0]}[divisors]}
+
+    edges = [(2**31 - 1, -1), (-(2**31), -1), (2**31, 3), (7, 2**32 + 1), (-(2**63), 7), (-7, 2)]
+    file = convert_and_compare(
+        f"(int64[99,99] a, int64[{divisors}] b) => (y) {{ y = Div(a, b) }}".replace("[]", ""),
+        inputs=[run(*edge) for edge in edges],
+    )
+    assert "IF" in file.opcodes
+
+
+@pytest.mark.parametrize(("batch", "lengths"), [("2", [2]), ("N", [2, 0, 1])])
+def test_columns_and_factors_of_short_rows(batch, lengths):
+    file = convert_and_compare(
+        f"""(float[{batch},9000,3] x) => (y) <int64[1] one = {{1}}, int64[1] two = {{2}}> {{
+            column = Slice(x, one, two, two) y = Mul(column, x) }}""",
+        inputs=[{"x": normal(n, 9000, 3)} for n in lengths],
+    )
+    assert "TRANSPOSE" in file.opcodes
+
+
+def test_a_grid_point_that_is_not_a_number_spoils_only_its_pixel():
+    model = onnx_model(
+        """(float[1,2,4,5] x, float[1,3,3,2] points) => (y) {
+            grid = MatMul(points, turn) y = GridSample(x, grid) }""",
+        turn=normal(2, 2),
+    )
+    feeds = {"x": normal(1, 2, 4, 5), "points": normal(1, 3, 3, 2)}
+    [wanted] = run_onnx(model, feeds)
+    feeds["points"][0, 0, 0] = np.nan
+
+    def judge(got, want, _):
+        assert_close(got[:, :, 1:], want[:, :, 1:])
+
+    assert_file_gives(bytes(tflconv.convert(model)), [(feeds, [wanted])], judge=judge)

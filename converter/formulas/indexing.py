@@ -9,6 +9,7 @@ from math import isqrt
 
 import numpy as np
 
+from tflconv.formulas.loops import is_unrolling
 from tflconv.ir.build import (
     along,
     broadcast_to,
@@ -27,6 +28,7 @@ from tflconv.ir.build import (
     reshape,
     size_of,
     where,
+    zeros,
 )
 from tflconv.ir.constants import const, constant, size_value
 from tflconv.ir.dims import (
@@ -40,12 +42,12 @@ from tflconv.ir.dims import (
     product,
 )
 from tflconv.ir.node import Value
-from tflconv.ir.ops.control import loop
+from tflconv.ir.ops.control import branch, loop
 from tflconv.ir.ops.elementwise import Bitcast
-from tflconv.ir.ops.indexing import Gather, NonZero, SegmentReduce, TopK
+from tflconv.ir.ops.indexing import Gather, NonZero, RunTimeIota, SegmentReduce, TopK
 from tflconv.ir.ops.movement import Broadcast, Reshape, Transpose, UpdateSlice, require_same_dtype
-from tflconv.ir.ops.reduction import CumSum
-from tflconv.ir.types import boolean, f64, i32, i64, u32, u64
+from tflconv.ir.ops.reduction import CumSum, ReduceMax
+from tflconv.ir.types import boolean, f32, f64, i32, i64, u32, u64
 from tflconv.support.diagnostics import Invalid
 
 SCATTER_MODES = ("set", "add", "mul", "min", "max")
@@ -132,6 +134,22 @@ def scatter_at(
     return reshape(
         _by_pages(rows, positions, page, write) if page else write(rows, positions), x.shape
     )
+
+
+def spread(values: Value, positions: Value, size: Dim) -> Value:
+    """Zeros, with `values` at their int32 `positions`. Of several at one place, the last stays."""
+    if values.dtype is not f32 or is_unrolling() or at_most(size, _LARGE) or positions.is_constant:
+        return scatter_at(zeros([size], values.dtype), [positions], values)
+
+    def without_overwritten() -> list[Value]:
+        turns = RunTimeIota(positions.shape[0])
+        last = Gather(SegmentReduce(turns, positions, size, "max"), positions, 0)
+        return [where(equal(last, turns), values, 0)]
+
+    # The kernel that adds is much the fastest, and positions seldom repeat.
+    visits = SegmentReduce(full(positions.shape, 1, i32), positions, size, "add")
+    [alone] = branch(ReduceMax(visits, (0,)) > 1, without_overwritten, lambda: [values])
+    return SegmentReduce(alone, positions, size, "add")
 
 
 def _page_size(rows: Value, updates: Dim, mode: str) -> int | None:

@@ -1,7 +1,7 @@
 """Ops that read or write at indices."""
 
 from tflconv.formulas.boxes import box_corner
-from tflconv.formulas.indexing import coordinates_along, gather_at, grid, scatter_at
+from tflconv.formulas.indexing import coordinates_along, gather_at, grid, scatter_at, spread
 from tflconv.frontends.onnx.ops.windows import Ints, per_axis
 from tflconv.frontends.onnx.registry import choice, lowers
 from tflconv.ir.build import (
@@ -19,7 +19,6 @@ from tflconv.ir.build import (
     transpose,
     unsqueeze,
     where,
-    zeros,
 )
 from tflconv.ir.constants import const
 from tflconv.ir.dims import Dim, product
@@ -150,7 +149,7 @@ def max_unpool(
         for i, size in enumerate(x.shape[2:])
     )
     shape = dims_of(output_shape) if output_shape else (*x.shape[:2], *image)
-    return reshape(scatter_at(zeros([product(shape)], x.dtype), [indices], x), shape)
+    return reshape(spread(flatten(x), flatten(cast(indices, i32)), product(shape)), shape)
 
 
 @lowers("Col2Im")

@@ -1,6 +1,8 @@
 """Resize. Each axis is resampled by a gather and a weighted sum, unless a kernel does the same."""
 
 from fractions import Fraction
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -278,9 +280,15 @@ def _resample(x: Value, axis: int, places: Value, s: _Stretch, method: _Method) 
     if method.exclude_outside or method.antialias:
         weights = weights / total(weights, [1])
     work = x.dtype if x.dtype.is_float else f32
-    samples = Gather(cast(x, work), clip(cast(taps, i32), 0, s.old - 1), axis)
-    weights = reshape(cast(weights, work), (*weights.shape, *[1] * (x.rank - axis - 1)))
-    return total(samples * weights, [axis + 1], keepdims=False)
+    x, sources = cast(x, work), clip(cast(taps, i32), 0, s.old - 1)
+
+    def terms(sources: Value, weights: Value) -> Value:
+        trailing = [1] * (x.rank - axis - 1)
+        return Gather(x, sources, axis) * reshape(cast(weights, work), (*weights.shape, *trailing))
+
+    if isinstance(reach, int) and reach <= 2:  # SUM is slow on so short an axis
+        return reduce(add, (terms(sources[:, i], weights[:, i]) for i in range(2 * reach)))
+    return total(terms(sources, weights), [axis + 1], keepdims=False)
 
 
 def _filter(distance: Value, method: _Method) -> Value:

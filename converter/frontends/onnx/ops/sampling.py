@@ -77,7 +77,7 @@ def _sample(
         entries = []
         for at, weight in taps:
             held = clip(at, 0, last)
-            index = clip(cast(held, i32), 0, x.shape[axis] - 1)  # also if `at` is not a number
+            index = cast(where(held <= last, held, 0), i32)  # also if `at` is not a number
             kept = where(Abs(at - held) < 0.5, weight, 0) if zeros_outside else weight
             entries.append((index * step, kept))
         offsets.append(entries)
