@@ -10,6 +10,7 @@ from tflconv.formulas.indexing import argsort, gather_at, true_positions
 from tflconv.formulas.loops import Step, repeat, unrolling
 from tflconv.ir.build import (
     cast,
+    concat,
     flatten,
     full,
     iota,
@@ -21,6 +22,7 @@ from tflconv.ir.build import (
     split,
     stack,
     where,
+    zeros,
 )
 from tflconv.ir.constants import const, size_value
 from tflconv.ir.dims import Dim, dim_max, dim_min
@@ -42,7 +44,7 @@ def suppress(boxes: Value, scores: Value, limit: Dim, overlap: Value, least: Val
     owners, numbers = Gather(pairs, rows, 0), places - rows * count
     owners, numbers = Gather(owners, order, 0), Gather(numbers, order, 0)
     batch = owners // dim_max(classes, 1)
-    boxes = pad(gather_at(boxes, [batch, numbers]), [0], [0], [1])  # one more, of rank 0
+    boxes = concat([gather_at(boxes, [batch, numbers]), zeros((1, 4), f32)], 0)  # that of rank 0
     boxes, overlap = _self_suppressing(boxes, pad(numbers, [0], [0], [1]), overlap)
     if batches * classes == 1:
         [size] = order.shape
