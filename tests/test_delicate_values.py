@@ -6,6 +6,7 @@ import pytest
 import tflconv
 from tests.quantized_support import quantized, samples_for, weight_types
 from tests.support import File, normal, onnx_model, run_onnx, snr
+from tflconv.quant.calibration.observe import Workload
 
 
 def by_rule(model, scheme, least_db, samples=None, **options):
@@ -198,6 +199,17 @@ def test_a_network_that_gives_a_length_stays_float_and_the_output_is_measured(sc
     assert "the length of an output" in " ".join(converted.summary["warnings"])
     measured = converted.summary["quantization"]["measured"]
     assert measured["output"] == "y" and 15 < measured["first_db"] < 50
+
+
+def test_the_work_of_a_computed_length_is_counted(monkeypatch):
+    counted = []
+    macs = Workload.macs
+    monkeypatch.setattr(Workload, "macs", lambda work: counted.append(macs(work)) or counted[-1])
+    model = speaker(256)
+    samples = samples_for(model, 2)
+    tflconv.convert(model, quantize="int8-dynamic", calibration=samples)
+    [steps, _] = run_onnx(model, samples[0])[0].shape
+    assert counted[0] == pytest.approx(40 * 32 * 256 + steps * 64 * 256, rel=0.01)
 
 
 def test_a_length_does_not_keep_most_of_a_model_in_float():

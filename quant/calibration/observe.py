@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tflconv.ir.dims import Symbol, evaluate_dim, symbol_of
+from tflconv.ir.dims import Symbol, evaluate_dim, symbol_of, symbols_in
 from tflconv.ir.examples import Assignment
 from tflconv.ir.function import Module
 from tflconv.ir.node import Param, Value
 from tflconv.ir.types import Array
+from tflconv.legalize.builtins.op import shape_of
 from tflconv.legalize.targets.costs import function_cost
 from tflconv.quant.calibration.instrumented import InstrumentedModel, has_state, with_outputs
 from tflconv.quant.calibration.samples import Samples
@@ -26,6 +27,8 @@ class Workload(NamedTuple):
     module: Module
     example: Assignment
     samples: Mapping[str, Samples]
+    #: By signature, the sizes that the first sample's values decide, as the length of a sound.
+    computed: Mapping[str, Assignment] = {}
 
     def sizes(self, key: str) -> Assignment:
         """What the open sizes of a signature are for its first sample."""
@@ -33,12 +36,31 @@ class Workload(NamedTuple):
         for name, array in next(iter(self.samples[key])).items():
             axes = zip(self.module.signatures[key].inputs[name].shape, array.shape, strict=True)
             sizes |= {symbol: size for dim, size in axes if (symbol := symbol_of(dim))}
-        return sizes
+        return sizes | self.computed.get(key, {})
 
     def macs(self) -> int:
         """The multiply-accumulates of one sample for each signature."""
         functions = {key: self.module.signatures[key].function for key in self.samples}
         return sum(function_cost(each, self.sizes(key)).macs for key, each in functions.items())
+
+
+def with_computed_sizes(work: Workload) -> Workload:
+    """Layers of such sizes would otherwise seem to take no time and no memory."""
+    computed: dict[str, Assignment] = {}
+    for key in work.samples:
+        function, places = work.module.signatures[key].function, dict[Value, tuple[Symbol, int]]()
+        unknown = symbols_in(size for op in function.nodes if layer_of(op) for size in op.shape)
+        unknown -= symbols_in(size for x in function.params for size in x.shape)
+        for x in (x for x in function.nodes if unknown and len(x.types) == 1):
+            for axis, symbol in enumerate(map(symbol_of, x.shape)):
+                if symbol and symbol in unknown:
+                    places[shape_of(x)], unknown = (symbol, axis), unknown - {symbol}
+        if places:
+            shapes = watch(
+                work._replace(samples={key: work.samples[key]}), {key: places}, {key: [0]}
+            )
+            computed[key] = {places[x][0]: int(shape[places[x][1]]) for x, shape in shapes}
+    return work._replace(computed=computed)
 
 
 class Probe(NamedTuple):

@@ -23,6 +23,7 @@ from tflconv.quant.calibration.observe import (
     activation_probes,
     calibrate,
     matched,
+    with_computed_sizes,
 )
 from tflconv.quant.calibration.raising import ladder_for, measured, within_budget
 from tflconv.quant.calibration.samples import Samples, by_signature, open_samples
@@ -109,6 +110,7 @@ class Quantizer:
         """`families` names the source of each signature. `samples` stand for the option's."""
         options = self._options
         work = Workload(module, example, samples) if samples else self._workload(module, example)
+        work = with_computed_sizes(work)
         chosen: Chosen = {key: list(range(len(samples))) for key, samples in work.samples.items()}
         chosen, judging = split_samples(work) if options.min_snr else (chosen, {})
         work, settings = self._calibrated(work, families, chosen)
