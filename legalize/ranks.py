@@ -21,6 +21,7 @@ from tflconv.ir.rewrite import Rules
 from tflconv.legalize.builtins.op import builtin
 from tflconv.legalize.builtins.versions import faults_of
 from tflconv.legalize.select.registry import code_of, kernel_of
+from tflconv.legalize.workarounds.fillers import MAX_FILLED_RANK
 
 RANKS = Rules()
 
@@ -33,11 +34,14 @@ def is_faulty(op: Value) -> bool:
 
 def _limit(op: Value) -> int | None:
     """The rank that `op` must come down to, if it is above it."""
-    if op.rank <= 4 or (kernel := kernel_of(op)) is None or kernel.max_rank is None:
+    if op.rank <= 4 or (kernel := kernel_of(op)) is None:
         return None
+    limit = kernel.max_rank or op.rank
     if is_faulty(op):
-        return min(op.rank - 1, kernel.max_rank)
-    return kernel.max_rank if op.rank > kernel.max_rank else None
+        limit = min(limit, op.rank - 1)
+    if kernel.fragile_axes and not op.operands[0].type.is_static:
+        limit = min(limit, MAX_FILLED_RANK)
+    return limit if op.rank > limit else None
 
 
 def _merged(x: Value, groups: list[list[int]]) -> Value:

@@ -56,3 +56,21 @@ def test_the_rest_of_a_guarded_batch_may_be_empty():
         tail = Slice(flat, four, end) turned = Transpose(tail) gram = MatMul(turned, tail)
         y = MatMul(all, gram) }"""
     convert_and_compare(graph, sizes={"N": [2, 1, 0]}, four=[4], end=[2**31 - 1])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = CumSum<reverse=1>(x, zero)",
+        "y = Softmax(x)",
+        "y = ReduceSum(x, last)",
+        'y = Pad<mode="reflect">(x, sides)',
+        "bits = Cast<to=6>(x) others = Neg(bits) y = BitwiseAnd(bits, others)",
+    ],
+)
+def test_an_empty_axis_of_six(body):
+    weights = {"zero": 0, "last": [-1], "sides": [1] + [0] * 11}
+    used = {name: x for name, x in weights.items() if f" {name})" in body}
+    model = onnx_model(f"(float[2,3,2,M,2,N] x) => (y) {{ {body} }}", **used)
+    calls = [drawn_inputs(model, {"M": 2, "N": n}, {}) for n in (3, 0, 2)]
+    assert_right_on("ai-edge-litert==1.4.0", model, calls)

@@ -3,8 +3,9 @@
 import math
 from functools import partial
 
-from tflconv.ir.types import bf16, boolean, f16, i4, i8, i16
+from tflconv.ir.types import bf16, boolean, f16, f32, i4, i8, i16
 from tflconv.legalize.builtins import forms
+from tflconv.legalize.builtins.op import Builtin, listed_axes
 from tflconv.legalize.builtins.quantized import PICKED, RESCALED
 from tflconv.legalize.builtins.spec import (
     BOOL,
@@ -25,6 +26,12 @@ from tflconv.legalize.builtins.uses import (
     is_per_channel,
     sets,
 )
+
+
+def _summed_axes(op: Builtin) -> list[int]:
+    """From LiteRT 1.1 to 2.1, XNNPACK leaves the sum of nothing unwritten."""
+    return listed_axes(op) if op.dtype is f32 and op.operands[1].known is not None else []
+
 
 declare(
     "GATHER", dtypes=(*MOVABLE, boolean), quantized=PICKED, min_operands=2, reads_part=True
@@ -79,7 +86,7 @@ _reduces = partial(declare, options="ReducerOptions", dtypes=NUMBER, max_rank=6,
 _INT16 = version(3, "2.5", is_int16)
 _reduces("REDUCE_MAX", quantized=PICKED, of_nothing=-math.inf).since("1.11", INT8, _INT16)
 _reduces("REDUCE_MIN", quantized=PICKED, of_nothing=math.inf).since("1.11", INT8, _INT16)
-_reduces("SUM").since("1.10", version(2, "1.15", is_int8))
+_reduces("SUM", fragile_axes=_summed_axes).since("1.10", version(2, "1.15", is_int8))
 _BIASED = RESCALED._replace(is_faithful=False)  # the built-in kernel is, by most of a step
 _reduces("MEAN", dtypes=FLOAT, quantized=_BIASED, in_xnnpack=True).since(
     "1.6", INT8, version(3, "2.4", is_int16)

@@ -83,7 +83,7 @@ class Spec(NamedTuple):
     #: Given a batch of 0, XNNPACK leaves the other sizes of its result uninitialized.
     needs_batch: bool = False
     #: The axes of its first operand on which a size of 0 makes it fail or crash.
-    fragile_axes: Callable[[Builtin], Iterable[int]] = lambda op: ()
+    fragile_axes: Callable[[Builtin], Iterable[int]] | None = None
     #: Likewise, but only in releases before LiteRT 1.3.
     once_fragile_axes: Callable[[Builtin], Iterable[int]] = lambda op: ()
     #: The result for no floats, where the built-in kernel gives the largest finite one.

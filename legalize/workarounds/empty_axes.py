@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tflconv.ir.dims import Dim
-from tflconv.ir.types import f32
 from tflconv.legalize.builtins.op import Builtin, listed_axes
 from tflconv.legalize.builtins.registry import spec_of
 
@@ -25,14 +24,11 @@ def fragile_axes(op: Builtin) -> Iterator[FragileAxis]:
     if op.code == "BATCH_MATMUL":
         yield from _of_product(op)
         return
-    if op.code == "SUM" and op.dtype is f32 and op.operands[1].known is not None:
-        # From LiteRT 1.1 to 2.1, XNNPACK leaves the sum of nothing unwritten.
-        for axis in listed_axes(op):
-            yield FragileAxis(op.operands[0].shape[axis], {0: axis}, None)
     spec = spec_of(op.code)
     alike = range(len(op.operands) if spec.needs_equal_shapes else 1)
-    for axis in [0] if spec.needs_batch else spec.fragile_axes(op):
-        yield FragileAxis(op.operands[0].shape[axis], dict.fromkeys(alike, axis), axis)
+    for axis in spec.fragile_axes(op) if spec.fragile_axes else [0] if spec.needs_batch else []:
+        place = None if spec.options == "ReducerOptions" else axis
+        yield FragileAxis(op.operands[0].shape[axis], dict.fromkeys(alike, axis), place)
     for axis in spec.once_fragile_axes(op):
         place = listed_axes(op).index(axis) if op.code == "TRANSPOSE" else axis
         yield FragileAxis(op.operands[0].shape[axis], {0: axis}, place, is_old=True)

@@ -16,15 +16,17 @@ from tflconv.legalize.builtins.op import builtin, shape_of
 from tflconv.legalize.builtins.registry import spec_of
 from tflconv.legalize.select.sizes import size_of_axis
 
-_MAX_RANK = 5
+MAX_FILLED_RANK = 5
 
 
 def can_fill(x: Value) -> bool:
-    return x.rank <= _MAX_RANK and (x.dtype in spec_of("PAD").dtypes or bool(x.type.quantization))
+    return x.rank <= MAX_FILLED_RANK and (
+        x.dtype in spec_of("PAD").dtypes or bool(x.type.quantization)
+    )
 
 
 def can_empty(x: Value) -> bool:
-    return x.rank <= _MAX_RANK and x.dtype in spec_of("STRIDED_SLICE").dtypes
+    return x.rank <= MAX_FILLED_RANK and x.dtype in spec_of("STRIDED_SLICE").dtypes
 
 
 def all_empty(axes: Iterable[tuple[Value, int]]) -> Value:

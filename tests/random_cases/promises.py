@@ -58,6 +58,8 @@ def may_fail(nodes, values, is_old):
                 return True
         if stacks_no_steps([node], values) and set(node.output) & set(names_read(nodes)):
             return True
+        if op == "ConcatFromSequence" and _joins_unlike_tensors(node, x):
+            return True
         if "Attention" in op:
             return True
     return False
@@ -69,6 +71,12 @@ def _repeats_an_axis(node, values):
     if axes is None or _attribute(node, "keepdims", 1) or not (rank := values[node.input[0]].ndim):
         return False
     return len(set(axes.ravel() % rank)) < axes.size
+
+
+def _joins_unlike_tensors(node, parts):
+    """ONNX Runtime overlooks the other sizes of an empty one."""
+    axes = [] if _attribute(node, "new_axis", 0) else [_attribute(node, "axis", 0)]
+    return len({tuple(np.delete(x.shape, axes)) for x in parts}) > 1
 
 
 def attends_to_nothing(nodes, values):
@@ -143,6 +151,8 @@ def _is_undefined(op, operands, results):
         sizes = np.maximum(abs(x.astype(float)), 1)
         most = sizes.prod() if op == "ReduceProd" else np.square(sizes).sum()
         return "Log" in op or most >= min(2**53, np.iinfo(x.dtype).max)
+    if op == "MeanVarianceNormalization":  # ONNX Runtime leaves out ONNX's epsilon
+        return abs(x).max() < 1e-4
     if op == "Normalizer" and x.dtype.kind == "i":  # ONNX Runtime squares in the integer type
         return (np.square(x.astype(float)) > np.iinfo(x.dtype).max).any()
     if op == "Einsum" and x.dtype.kind in "iu":  # likewise
