@@ -27,9 +27,7 @@ def child_pool():
 
 @pytest.fixture(autouse=True)
 def reuse_child_processes(request, child_pool):
-    """Some tests need children with their own memory or environment."""
-    is_apart = request.path.stem in ("test_bench", "test_gpu", "test_interface", "test_bad_input")
-    with nullcontext() if is_apart else child_pool.in_use():
+    with nullcontext() if request.node.get_closest_marker("own_children") else child_pool.in_use():
         yield
 
 

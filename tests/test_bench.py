@@ -15,6 +15,8 @@ from tests.support import ROOT, normal, onnx_model
 from tflconv import cli
 from tflconv.schema.fields import fields_of
 
+pytestmark = pytest.mark.own_children
+
 SPLIT = """(float[N, 256] x) => (y) {
     [first] a = MatMul(x, w) [middle] b = CumSum(a, axis) [last] y = MatMul(b, w) }"""
 

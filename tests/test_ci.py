@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from tests.support import ROOT, normal, onnx_model
 from tflconv import cli
-from tflconv.cli.ci import _convert_options
+from tflconv.cli.ci import convert_options
 from tflconv.cli.project.file import load_project
 from tflconv.cli.project.jobs import Outcome
 from tflconv.cli.project.reports import as_junit, as_markdown, as_text
@@ -86,7 +86,7 @@ def test_tables_and_lists_become_the_words_of_the_command(tmp_path):
         quantize = false
         budget = { max-size = "1.5 KiB", target = "gpu" }
     """)
-    [job] = load_project(tmp_path / "t.toml", _convert_options())
+    [job] = load_project(tmp_path / "t.toml", convert_options())
     assert (job.sources, job.budget.max_size) == (["a=a.onnx", "b=b.onnx"], 1536)
     assert {word for words in job.options.values() for word in words} == {
         *("--check", "--unroll", "--shape=x=1,?", "--signature=d=a:seq=1,x=8x"),

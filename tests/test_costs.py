@@ -4,12 +4,17 @@ import pytest
 
 import tflconv
 from tests.support import normal, onnx_model
+from tflconv import pipeline
+from tflconv.frontends.sources import open_sources
 from tflconv.ir.dims import symbol_of
 from tflconv.legalize.targets.costs import function_cost, peak_memory
+from tflconv.options import Options
 
 
 def lowered(model):
-    return tflconv.convert(model)._conversion.lowered.signatures["serving_default"].function
+    return (
+        pipeline.run(open_sources(model), Options()).lowered.signatures["serving_default"].function
+    )
 
 
 @pytest.mark.parametrize(

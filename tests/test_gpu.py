@@ -22,7 +22,7 @@ from tflconv.runtime.devices import has_gpu
 from tflconv.runtime.gpu_runner import Gpu
 from tflconv.runtime.process import RunError, Runtime
 
-pytestmark = pytest.mark.xdist_group("gpu")
+pytestmark = [pytest.mark.xdist_group("gpu"), pytest.mark.own_children]
 
 
 @pytest.fixture(scope="module")

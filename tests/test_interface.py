@@ -15,6 +15,8 @@ import tflconv
 from tests.support import EXAMPLE, ROOT, assert_close, assert_matches, normal, onnx_model, run_onnx
 from tflconv import cli
 from tflconv.lowering import instrumenting
+from tflconv.runtime.litert_runner import LiteRT
+from tflconv.runtime.process import Runtime
 
 WRONG_RULE = """
 from tflconv import plugin
@@ -179,13 +181,35 @@ def test_calls_with_wrong_inputs_say_what_is_wanted():
         tflconv.convert(EXAMPLE)(np.zeros((8, 8)))
 
 
-def test_a_crash_of_the_runtime_is_an_exception_and_the_next_call_works():
-    converted = tflconv.convert(EXAMPLE)
-    converted(normal(1, 1, 8, 8))
-    converted._runtime._process.kill()
-    with pytest.raises(tflconv.RunError, match="crashed"):
-        converted._runtime.run({"image": normal(1, 1, 8, 8)})
-    assert converted(normal(1, 1, 8, 8))["probabilities"].sum() == pytest.approx(1)
+@pytest.fixture
+def children(monkeypatch):
+    """The processes that the test starts."""
+    started, start = [], subprocess.Popen
+
+    def recorded(*arguments, **keywords):
+        started.append(start(*arguments, **keywords))
+        return started[-1]
+
+    monkeypatch.setattr(subprocess, "Popen", recorded)
+    return started
+
+
+@pytest.mark.own_children
+def test_a_crash_of_the_runtime_is_an_exception(children):
+    with Runtime() as runtime:
+        runtime.load(LiteRT, bytes(tflconv.convert(EXAMPLE)))
+        children[-1].kill()
+        with pytest.raises(tflconv.RunError, match="crashed"):
+            runtime.run({"image": normal(1, 1, 8, 8)})
+
+
+@pytest.mark.own_children
+def test_the_call_after_a_crash_works(children):
+    converted, image = tflconv.convert(EXAMPLE), normal(1, 1, 8, 8)
+    before = converted(image)["probabilities"]
+    children[-1].kill()
+    children[-1].wait()
+    assert_close(converted(image)["probabilities"], before)
 
 
 def test_processes_give_the_same_bytes_and_import_nothing_heavy(tmp_path):

@@ -18,13 +18,12 @@ from tflconv import plugin
 #: The command, with a mishap in the middle of writing.
 COMMAND = """
 import os, resource, signal
-from tflconv import cli
-from tflconv.schema.writer import _BlobStore
+from tflconv import cli, pipeline
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
-add = _BlobStore.add
-_BlobStore.add = lambda *arguments: [add(*arguments), {}][0]
+write = pipeline.write_model
+pipeline.write_model = lambda tables, file, advance: write(tables, file, lambda size: {})
 cli.convert_main()
 """
 MISHAPS = {

@@ -16,7 +16,8 @@ from typer.testing import CliRunner
 import tflconv
 from tests.language_models import FUSED, SPECIAL, SPELLED_OUT, WORDS, decoder, publish, tokenizer
 from tests.support import EXAMPLE, File, normal, require_tool, run_onnx
-from tflconv import cli
+from tflconv import cli, plugin
+from tflconv.language.template import ChatTemplate
 from tflconv.schema import writer
 from tflconv.schema.litertlm import model_section
 
@@ -203,15 +204,21 @@ print(session.run_decode().texts[0], flush=True)"""
     assert done.stdout.splitlines()[-1] == source_answer(decoder(), ids_of("Hello th"), 8)
 
 
-def test_the_check_fails_on_another_model_or_template(tmp_path):
+def test_the_check_fails_on_another_model_or_template(tmp_path, monkeypatch):
     good = tflconv.convert(publish(tmp_path / "a"), "a.litertlm")
-    assert [len(run["outputs"]) for run in good.check().to_dict()["runs"]] == [2, 2, 2]
-    assert good.check()
-    others = {"answer": {"model": decoder(FUSED)}, "template": {"template": "{{ messages }}"}}
-    for name, other in others.items():
-        good._file = tflconv.convert(publish(tmp_path / name, **other), format="litertlm")._file
-        runs = good.check().to_dict()["runs"]
-        assert name in {y["name"] for run in runs for y in run["outputs"] if not y["passed"]}
+    assert good.generate("Hi", 12) == source_answer(decoder(), in_chat("Hi"))
+    report = good.check()
+    assert report and [len(run["outputs"]) for run in report.to_dict()["runs"]] == [2, 2, 2]
+
+    def failed(**options):
+        runs = tflconv.convert(tmp_path / "a" / "model.onnx", "b.litertlm", **options).check()
+        return {
+            y["name"] for run in runs.to_dict()["runs"] for y in run["outputs"] if not y["passed"]
+        }
+
+    assert "answer" in failed(rules=[plugin.rule("Softmax")(lambda x: x * 0)])
+    monkeypatch.setattr(ChatTemplate, "for_engine", lambda self: "{{ messages }}")
+    assert "template" in failed()
 
 
 def test_the_commands(tmp_path):
@@ -280,6 +287,13 @@ def test_refusals(tmp_path, files, options, cause):
     with pytest.raises(tflconv.ConversionError, match=cause):
         tflconv.convert(publish(tmp_path / "model", **files), "a.litertlm", **options)
     assert not (tmp_path / "a.litertlm").exists()
+
+
+def test_a_failed_download_of_the_tokenizer_is_named(tmp_path):
+    source = publish(tmp_path)
+    (tmp_path / "tokenizer.json").write_text("<!DOCTYPE html><html>")
+    with pytest.raises(tflconv.ConversionError, match=r"tokenizer\.json' is an HTML page"):
+        tflconv.convert(source, "a.litertlm")
 
 
 def test_a_model_without_a_cache_is_refused():

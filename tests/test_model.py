@@ -30,17 +30,16 @@ def test_threads_get_their_own_answers(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_fork_leaves_its_parents_model_alone(tmp_path):
-    model = tflconv.convert(scaling(tmp_path / "a.onnx", 2))
-    assert answer(model, 1) == 2
-    parents, context = model._runtime, multiprocessing.get_context("fork")
+def test_a_fork_leaves_its_parents_model_alone():
+    graph = "(float[1,4] x, float[1,4] sum) => (y, next) { next = Add(sum, x) y = Identity(next) }"
+    model = tflconv.convert(onnx_model(graph), state={"sum": "next"})
+    assert answer(model, 1) == 1
+    context = multiprocessing.get_context("fork")
     answers = context.SimpleQueue()
-    child = context.Process(
-        target=lambda: answers.put((answer(model, 3), model._runtime is parents))
-    )
+    child = context.Process(target=lambda: answers.put(answer(model, 10)))
     child.start()
     child.join()
-    assert (answers.get(), answer(model, 4)) == ((6, False), 8)
+    assert (answers.get(), answer(model, 2)) == (10, 3)
 
 
 def test_a_model_outlives_its_file(tmp_path):

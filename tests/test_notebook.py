@@ -13,8 +13,9 @@ from tests.support import EXAMPLE, ROOT
 
 # The second bar is drawn and wiped; the first is only drawn, so that there is something to see.
 BARS = """
+from itertools import count
 from tflconv.support import progress
-progress._DELAY = progress._INTERVAL = 0
+progress.monotonic = count().__next__
 bar = progress.Progress("working", 4)
 bar.advance(), bar.advance()
 tflconv.convert(source);

@@ -16,8 +16,7 @@ from tests.quantized_support import (
 )
 from tests.support import File, normal, onnx_model
 from tflconv.ir.constants import const, evaluate
-from tflconv.quant import moments, priors, rotation, rounding, weight_only
-from tflconv.quant.calibration import fitting
+from tflconv.quant import moments, rounding, weight_only
 from tflconv.quant.statistics import TensorStatistics, load_moments
 
 
@@ -108,12 +107,10 @@ def residual_stack(rows="256"):
     return onnx_model(f"(float[{rows},48] x0) => (x5) {{ {steps} }}", **weights)
 
 
-def test_later_layers_make_up_for_earlier_ones(monkeypatch):
+def test_later_layers_make_up_for_earlier_ones():
     model = residual_stack("N")
-    samples = samples_for(model, N=256)
-    fitted = measured(model, samples, quantize="int4")
-    monkeypatch.setattr(fitting, "_MAX_USES", 0)
-    assert fitted > measured(model, samples, quantize="int4") + 3
+    # With each layer rounded by itself, it keeps 20 dB.
+    assert measured(model, samples_for(model, N=256), quantize="int4") > 25
 
 
 def test_a_stored_fit_is_not_used_for_another_recipe(tmp_path):
@@ -125,7 +122,7 @@ def test_a_stored_fit_is_not_used_for_another_recipe(tmp_path):
     assert measured(model, samples, statistics=saved, **options) > plain - 1
 
 
-def test_fitting_passes_sizes_branches_and_ops_with_several_results():
+def test_fitting_passes_sizes_branches_and_ops_with_several_results(tmp_path):
     graph = """(float[N,S,64] x, bool c) => (y) <int64[1] k = {32}> {
         a = MatMul(x, w) s = Shape(a) r = Reshape(a, s) v, i = TopK(r, k) b = MatMul(v, u)
         t = If(c) <then_branch = p () => (float[N,S,64] o) { o = Neg(b) },
@@ -133,8 +130,9 @@ def test_fitting_passes_sizes_branches_and_ops_with_several_results():
         y = MatMul(t, z) }"""
     model = onnx_model(graph, w=normal(64, 64) / 8, u=normal(32, 64) / 8, z=normal(64, 64, seed=1))
     samples = [{"x": normal(2, 20 + i, 64, seed=i), "c": np.array(i % 2 == 0)} for i in range(8)]
-    converted = tflconv.convert(model, quantize="int4", calibration=samples)
-    assert converted._conversion.quantized.plan.small_weights.fitted_recipe
+    saved = tmp_path / "statistics.npz"
+    tflconv.convert(model, quantize="int4", calibration=samples, save_statistics=saved)
+    assert load_moments(saved).recipe
     quantized(model, 15, samples, quantize="int4")
 
 
@@ -194,12 +192,11 @@ def test_layers_with_the_same_data_share_a_rotation(shape):
     assert weight_types(file, "FULLY_CONNECTED") == ["FLOAT32", "INT8", "INT8"]
 
 
-@pytest.mark.parametrize(("scheme", "gain"), [("int8-dynamic", 4), ("int8", 0.5)])
-def test_rotation_pays(monkeypatch, scheme, gain):
+@pytest.mark.parametrize(("scheme", "least_db"), [("int8-dynamic", 35), ("int8", 26)])
+def test_rotation_pays(scheme, least_db):
+    """Without it, they keep 19 and 25 dB."""
     model = outlier_model("2,32")
-    rotated = measured(model, samples_for(model), quantize=scheme)
-    monkeypatch.setattr(rotation, "_BLOCKS", ())
-    assert rotated > measured(model, samples_for(model), quantize=scheme) + gain
+    assert measured(model, samples_for(model), quantize=scheme) > least_db
 
 
 def test_a_gpu_gets_no_rotation():
@@ -225,15 +222,13 @@ def test_quiet_parts_of_a_waveform_survive(length):
     quantized(model, 30, samples, quantize="int8-dynamic", calibration=None)
 
 
-def test_without_samples_errors_cancel_among_channels_of_like_bias(monkeypatch):
+def test_without_samples_errors_cancel_among_channels_of_like_bias():
     graph = """(float[1,128,4,4] x) => (y) {
         d = Conv<group=128>(x, depth, bias) h = HardSwish(d) y = Conv(h, point) }"""
     weights = {"depth": normal(128, 1, 2, 2) / 50, "bias": normal(128) * 3}
     model = onnx_model(graph, point=normal(64, 128, 1, 1), **weights)
     options = {"quantize": "int8-weights", "calibration": None}
-    balanced = measured(model, samples_for(model, 1), **options)
-    monkeypatch.setattr(priors, "_MAX_STEPS", 0)
-    assert balanced > measured(model, samples_for(model, 1), **options) + 5
+    assert measured(model, samples_for(model, 1), **options) > 50  # and 44 if they do not
 
 
 def test_rows_of_4_bits_mean_the_same_to_the_built_in_kernel():

@@ -9,6 +9,8 @@ import pytest
 
 import tflconv
 from tests.support import File, assert_close, assert_file_gives, normal, onnx_model, run_onnx
+from tflconv.ir.types import f16, f32, i32
+from tflconv.legalize.variables import other_meanings
 
 WEIGHTS = normal(64, 64)
 LAYER = onnx_model("(float[seq,64] x) => (float[seq,64] y) { y = MatMul(x, w) }", w=WEIGHTS)
@@ -159,6 +161,14 @@ def test_a_fixed_state_keeps_its_newest_entries(load):
         want, keys, values = run_onnx(CACHED, feeds | past)
         assert_close(runtime.call("serving_default", feeds, ["y"])["y"], want)
     assert model.check()
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [(f32, np.int32), (f16, np.int16)])
+def test_the_bits_of_a_growing_state_can_be_read_as_its_floats(dtype, bits):
+    values = normal(5).astype(dtype.numpy)
+    [meaning] = other_meanings(values.view(bits), [f32, f16, i32])
+    assert_close(meaning, values)
+    assert other_meanings(values, [f32, f16, i32]) == []
 
 
 def test_one_signature_writes_what_another_reads(load):

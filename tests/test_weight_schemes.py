@@ -5,8 +5,7 @@ import pytest
 
 import tflconv
 from tests.quantized_support import measured, network, quantized, samples_for, weight_types
-from tests.support import File, normal, onnx_model
-from tflconv.quant import rounding
+from tests.support import File, normal, onnx_model, snr
 
 
 @pytest.mark.parametrize(
@@ -118,11 +117,13 @@ def test_samples_let_4_bit_errors_cancel():
     assert measured(dense(), samples, quantize="int4") > plain + 6
 
 
-def test_the_search_for_4_bit_scales_pays(monkeypatch):
-    samples = samples_for(dense())
-    searched = measured(dense(), samples, quantize="int4", calibration=None)
-    monkeypatch.setattr(rounding, "_BLOCK_SHARES", ())
-    assert searched > measured(dense(), samples, quantize="int4", calibration=None) + 0.3
+def test_the_search_for_4_bit_scales_pays():
+    samples, blocks = samples_for(dense()), normal(64, 64).reshape(2, 32, 64)
+    unclipped = np.maximum(blocks.max(1) / 7, blocks.min(1) / -8)[:, None]
+    rounded = (np.rint(blocks / unclipped) * unclipped).reshape(64, 64)
+    x = np.array([each["x"] for each in samples])
+    plain = snr(x @ rounded, x @ normal(64, 64))
+    assert measured(dense(), samples, quantize="int4", calibration=None) > plain + 0.3
 
 
 def test_small_dense_layers_keep_8_bits_under_int4():

@@ -42,7 +42,7 @@ def ci_command(
         if jobs is not None and jobs < 1:
             raise bad_option(f"--jobs is {jobs}", "give 1 or more")
         path = find_project(project)
-        models = {job.name: job for job in load_project(path, _convert_options())}
+        models = {job.name: job for job in load_project(path, convert_options())}
         results = named_output(junit, "--junit") + named_output(markdown, "--markdown")
         # Models convert at the same time, so none may write what another reads or writes.
         check_distinct(
@@ -74,7 +74,7 @@ def ci_command(
         sys.exit(Status.REFUSED if "error" in statuses else Status.CHECK_FAILED)
 
 
-def _convert_options() -> dict[str, Any]:
+def convert_options() -> dict[str, Any]:
     """Read off the command, so that a project can give whatever a command line can."""
     found = parameters_of(convert_command)
     del found["--json"]
