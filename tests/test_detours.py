@@ -5,6 +5,7 @@ import pytest
 
 import tflconv
 from tests.support import (
+    File,
     assert_close,
     assert_file_gives,
     convert_and_compare,
@@ -196,3 +197,14 @@ def test_a_grid_point_that_is_not_a_number_spoils_only_its_pixel():
         assert_close(got[:, :, 1:], want[:, :, 1:])
 
     assert_file_gives(bytes(tflconv.convert(model)), [(feeds, [wanted])], judge=judge)
+
+
+@pytest.mark.parametrize("name", ["Max", "Min"])
+def test_the_guard_of_an_extreme_reads_its_input_once(name):
+    x = normal(5, 70) * np.array([[1], [1e-30], [1e30], [1], [1]], np.float32)
+    x[3, 3], x[4, 8:10] = np.nan, (np.inf, -np.inf)
+    model = onnx_model(f"(float[5,70] x) => (y) {{ y = Reduce{name}(x, axes) }}", axes=[1])
+    file, wanted = File(bytes(tflconv.convert(model))), getattr(x, name.lower())(1, keepdims=True)
+    cases = [({"x": x}, [wanted])]
+    assert_file_gives(file.data, cases, judge=lambda a, b, _: np.testing.assert_array_equal(a, b))
+    assert file.opcodes[1:] == ["MUL", "SUM", "MAXIMUM", "MINIMUM"]

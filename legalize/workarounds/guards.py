@@ -102,11 +102,10 @@ def _limits(op: ops.Clamp) -> Value:
 
 
 def _extreme_along(op: ReduceMax | ReduceMin) -> Value:
-    """The sum of the magnitudes is beyond every element, and NaN only if one of them is."""
+    """The sum of squares, which XNNPACK makes in one pass, is NaN only if an element is."""
     if op.dtype is f64:
         return where(ReduceMax(is_nan(op.x), op.axes), math.nan, op)
-    beyond = Sum(Abs(op.x), op.axes)
-    return _at_most(beyond, op) if isinstance(op, ReduceMax) else _at_least(-beyond, op)
+    return _at_most(_at_least(Sum(op.x * op.x, op.axes), op), op)
 
 
 def _erf(op: ops.Erf) -> Value:
