@@ -57,3 +57,16 @@ def test_the_loop_only_calls_the_kernel(threshold):
     first = len(file.tables["subgraphs"][0]["operators"])
     assert not {"WHERE", "TOPK_V2"} & {*file.opcodes[first:]}
     assert len(file.data) < 60_000
+
+
+@pytest.mark.parametrize("count", ["400", "N"])
+def test_one_class_is_sorted_as_far_as_it_must_be(count):
+    """The best boxes suffice; the best 300 are alike; all are alike; none is a candidate."""
+    falling = np.linspace(9, 1, 400, dtype=np.float32).round()[None, None]
+    apart = boxes(1, 400) + np.arange(400, dtype=np.float32)[:, None]
+    runs = [{"boxes": apart.copy(), "scores": falling * sign} for sign in (1, 1, 1, -1)]
+    runs[1]["boxes"][0, :300] = runs[2]["boxes"][0] = apart[0, 0]
+    file = convert_and_compare(
+        GRAPH % (f"1,{count}", f"1,1,{count}", ", half"), inputs=runs, most=np.array(3)
+    )
+    assert "WHILE" in file.opcodes

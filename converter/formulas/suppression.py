@@ -6,7 +6,7 @@ ranked at once, and the loop that calls the kernel does nothing else, on tensors
 
 from collections.abc import Sequence
 
-from tflconv.formulas.indexing import argsort, gather_at, true_positions
+from tflconv.formulas.indexing import gather_at, top_k, true_positions
 from tflconv.formulas.loops import Step, repeat, unrolling
 from tflconv.ir.build import (
     cast,
@@ -14,6 +14,7 @@ from tflconv.ir.build import (
     flatten,
     full,
     iota,
+    maximum,
     minimum,
     narrow,
     pad,
@@ -25,12 +26,16 @@ from tflconv.ir.build import (
     zeros,
 )
 from tflconv.ir.constants import const, size_value
-from tflconv.ir.dims import Dim, dim_max, dim_min
+from tflconv.ir.dims import Dim, at_most, dim_max, dim_min
 from tflconv.ir.node import Value
+from tflconv.ir.ops.control import loop
 from tflconv.ir.ops.elementwise import Abs, Bitcast
 from tflconv.ir.ops.indexing import Gather, NonMaxSuppression, RunTimeIota, SegmentReduce
 from tflconv.ir.ops.reduction import CumSum, ReduceMax
 from tflconv.ir.types import f32, i32
+
+#: How many times further each attempt sorts than the one before.
+_REACH = 4
 
 
 def suppress(boxes: Value, scores: Value, limit: Dim, overlap: Value, least: Value | None) -> Value:
@@ -40,21 +45,41 @@ def suppress(boxes: Value, scores: Value, limit: Dim, overlap: Value, least: Val
     """
     batches, classes, count = scores.shape
     pairs, places, values = _candidates(scores, least)
-    rows, order = places // dim_max(count, 1), argsort(values, 0, descending=True)
-    owners, numbers = Gather(pairs, rows, 0), places - rows * count
-    owners, numbers = Gather(owners, order, 0), Gather(numbers, order, 0)
-    batch = owners // dim_max(classes, 1)
-    boxes = concat([gather_at(boxes, [batch, numbers]), zeros((1, 4), f32)], 0)  # that of rank 0
-    boxes, overlap = _self_suppressing(boxes, pad(numbers, [0], [0], [1]), overlap)
-    if batches * classes == 1:
-        [size] = order.shape
-        ranks = _as_scores(size_value(size) - iota(size + 1))
-        kept, found = NonMaxSuppression(boxes, ranks, overlap, dim_min(limit, size)).results
-        kept = narrow(kept, 0, 0, size_of(found))
-    else:
-        kept = _row_by_row(boxes, _ranks_by_row(rows, order, pairs.shape[0]), overlap, limit)
-    columns = batch, owners - batch * classes, numbers
-    return stack([Gather(column, kept, 0) for column in columns], 1)
+
+    def survivors(best: Dim) -> Value:
+        """Among so many of the best candidates."""
+        _, order = top_k(values, best, 0)
+        rows, numbers = _row_and_column(Gather(places, order, 0), count)
+        batch, label = _row_and_column(Gather(pairs, rows, 0), classes)
+        ranked = concat([gather_at(boxes, [batch, numbers]), zeros((1, 4), f32)], 0)  # and rank 0
+        ranked, bound = _self_suppressing(ranked, pad(numbers, [0], [0], [1]), overlap)
+        if batches * classes == 1:
+            ranks = _as_scores(size_value(best) - iota(best + 1))
+            kept, found = NonMaxSuppression(ranked, ranks, bound, dim_min(limit, best)).results
+            kept = narrow(kept, 0, 0, size_of(found))
+        else:
+            table = _ranks_by_row(places // dim_max(count, 1), order, pairs.shape[0])
+            kept = _row_by_row(ranked, table, bound, limit)
+        return stack([Gather(column, kept, 0) for column in (batch, label, numbers)], 1)
+
+    [total] = values.shape
+    if batches * classes != 1 or not isinstance(limit, int) or at_most(count, _REACH**2 * limit):
+        return survivors(total)
+
+    # Sorting costs the most, and the first few often reach the limit.
+    def is_short(seen: Value, found: Value) -> Value:
+        return (seen < size_value(total)) & (size_value(found.shape[0]) < limit)
+
+    def look_further(seen: Value, _: Value) -> list[Value]:
+        seen = minimum(maximum(seen, limit) * _REACH, size_value(total))
+        return [seen, survivors(size_of(seen))]
+
+    return loop([const(0, i32), zeros((0, 3), i32)], is_short, look_further)[1]
+
+
+def _row_and_column(places: Value, width: Dim) -> tuple[Value, Value]:
+    rows = places // dim_max(width, 1)
+    return rows, places - rows * width
 
 
 def _candidates(scores: Value, least: Value | None) -> tuple[Value, Value, Value]:
