@@ -123,7 +123,7 @@ def test_threads_give_the_same_bytes_as_one_alone(tmp_path):
     from tests.fuzz.seeds import onnx_seeds
     from tests.test_stablehlo_text import PROGRAM
 
-    doubles = onnx_model("(double[3,3] x) => (y) { d = Det(x) y = Sin(d) }").SerializeToString()
+    doubles = onnx_model("(double[2,2] x) => (y) { d = Det(x) y = Sin(d) }").SerializeToString()
     files = [PROGRAM.encode(), bytes(tflconv.convert(EXAMPLE)), doubles, *onnx_seeds(False)[:7]]
     for index, data in enumerate(files):
         (tmp_path / str(index)).write_bytes(data)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tflconv.apps.fitting import Fitting, Input, listed
 from tflconv.apps.vocabulary import read_vocabulary
+from tflconv.export.labels import labels_file
 from tflconv.ir.build import cast
 from tflconv.ir.dims import Dims
 from tflconv.ir.node import Param, Value
@@ -114,8 +115,7 @@ def _pack_vocabulary(fitting: Fitting, ids: str) -> None:
         raise bad_option(cause, "give the vocabulary that this model was trained with")
     if rows > len(tokens):
         fitting.assumed.append(f"the last {rows - len(tokens)} of the model's tokens are unused")
-    text = "".join(f"{token}\n" for token in tokens)
-    fitting.files[_VOCABULARY_FILE] = text.encode(errors="replace")
+    fitting.files[_VOCABULARY_FILE] = labels_file(tokens)
     stored = {"vocab_file": [{"name": _VOCABULARY_FILE, "type": "VOCABULARY"}]}
     fitting.metadata["input_process_units"] = [{"options": ("BertTokenizerOptions", stored)}]
     fitting.parser_version = "1.1.0"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import index
 from typing import Any, NamedTuple
 
-from tflconv.ir.dims import MAX_SIZE, Dim, Dims, fresh
+from tflconv.ir.dims import MAX_SIZE, Dim, Dims, fresh, is_static, static
 from tflconv.ir.input_values import constants_of
 from tflconv.support.diagnostics import Unsupported, bad_option, suggestion
 
@@ -88,8 +88,17 @@ def input_sizes(shapes: Mapping[str, Sequence[int | None]], dims: Mapping[str, i
 
 def _dim(size: int | str) -> Dim:
     """Each axis has its own symbol: exporters reuse names for sizes that differ at run time."""
-    if isinstance(size, str):
-        return fresh(size)
+    return fresh(size) if isinstance(size, str) else within_32_bits(size)
+
+
+def within_32_bits(size: int) -> int:
     if size > MAX_SIZE:
         raise Unsupported(f"it has a size of {size}, and LiteRT's are 32-bit", "use a smaller size")
     return size
+
+
+def fixed(dims: Dims, what: str) -> tuple[int, ...]:
+    """For sizes that a lowering cannot leave open. `what` is their name, in the plural."""
+    if not is_static(dims):
+        raise Unsupported(f"its {what} are not known until run time", "fix the sizes with --shape")
+    return static(dims)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tflconv.ir.build import dims_of, interleave, narrow, pad
-from tflconv.ir.dims import Dim, Dims, at_most, dim_max, is_static, product, static
+from tflconv.ir.dims import Dim, Dims, at_most, dim_max, product
 from tflconv.ir.node import Operand, Value
-from tflconv.support.diagnostics import Invalid, Unsupported
+from tflconv.support.diagnostics import Invalid
 
 Ints = tuple[int, ...]
 
@@ -49,12 +49,6 @@ def slides_of(
 def pairs_of(padding: Value) -> list[tuple[Dim, Dim]]:
     amounts = dims_of(padding)
     return list(zip(amounts[::2], amounts[1::2], strict=False))
-
-
-def fixed(dims: Dims, what: str) -> Ints:
-    if not is_static(dims):
-        raise Unsupported(f"its {what} are not known until run time", "fix the sizes with --shape")
-    return static(dims)
 
 
 def counts_of(shape: Dims, slides: Sequence[Slide]) -> Dims:

@@ -6,12 +6,12 @@ import re
 
 import numpy as np
 
+from tflconv.frontends.inputs import within_32_bits
 from tflconv.frontends.stablehlo.syntax import Dense, TensorType, Uniform
 from tflconv.frontends.stablehlo.values import Complex, Item, Quantized
 from tflconv.ir import types
 from tflconv.ir.build import broadcast_to
 from tflconv.ir.constants import decoded
-from tflconv.ir.dims import MAX_SIZE
 from tflconv.ir.node import Const, Value
 from tflconv.ir.types import Array, DType, convert_array
 from tflconv.support.diagnostics import Invalid, Unsupported, refusal
@@ -129,9 +129,4 @@ def sizes_of(declared: TensorType) -> tuple[int, ...]:
     """The shape of a result that only its type describes."""
     if declared.shape is None or None in declared.shape:
         raise Invalid("its result type has an open size, which only its dynamic form can have")
-    sizes = tuple(size or 0 for size in declared.shape)
-    if (largest := max(sizes, default=0)) > MAX_SIZE:
-        raise Unsupported(
-            f"it has a size of {largest}, and LiteRT's are 32-bit", "use a smaller size"
-        )
-    return sizes
+    return tuple(within_32_bits(size or 0) for size in declared.shape)

@@ -1,6 +1,7 @@
 """Sequence layers with a state of fixed size."""
 
 from tflconv.formulas.attention import by_head, scaled
+from tflconv.frontends.inputs import fixed
 from tflconv.frontends.onnx.ops.convolution import window_of
 from tflconv.frontends.onnx.ops.microsoft_attention import refuse
 from tflconv.frontends.onnx.registry import MICROSOFT, choice, lowers
@@ -26,7 +27,7 @@ from tflconv.ir.ops.elementwise import Exp, Sigmoid
 from tflconv.ir.ops.linear import Conv
 from tflconv.ir.ops.movement import UpdateSlice
 from tflconv.ir.types import f32, i32
-from tflconv.support.diagnostics import Invalid, Unsupported
+from tflconv.support.diagnostics import Invalid
 
 
 def _repeat_heads(x: Value, times: int) -> Value:
@@ -126,11 +127,7 @@ def causal_convolution(
     state = narrow(padded, 2, length, history)
     if length == 0:
         return [x, state]
-    groups = weights.shape[0]
-    if not isinstance(groups, int):
-        raise Unsupported(
-            "its channels are not known until run time", "fix their number with --shape"
-        )
+    [groups] = fixed(weights.shape[:1], "channels")
     y = Conv(
         channels_last(padded), channels_last(weights), bias, (1,), (dilation,), (0,), (0,), groups
     )

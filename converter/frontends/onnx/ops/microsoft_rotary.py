@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tflconv.frontends.inputs import fixed
 from tflconv.frontends.onnx.ops.attention import rotate_heads
 from tflconv.frontends.onnx.ops.microsoft_attention import refuse
 from tflconv.frontends.onnx.registry import MICROSOFT, choice, lowers
@@ -11,14 +12,12 @@ from tflconv.ir.limits import check_table
 from tflconv.ir.node import Value
 from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.types import i32
-from tflconv.support.diagnostics import Invalid, Unsupported
+from tflconv.support.diagnostics import Invalid
 
 
 def _heads(x: Value, cos: Value, num_heads: int) -> int:
     """Without `num_heads`, a head is as wide as the cache's angles make it."""
-    heads = num_heads or x.shape[-1] // (2 * cos.shape[-1])
-    if not isinstance(heads, int):
-        raise Unsupported("its heads are not known until run time", "fix the sizes with --shape")
+    [heads] = fixed((num_heads or x.shape[-1] // (2 * cos.shape[-1]),), "heads")
     return heads
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from tflconv.formulas.blocks import packed
 from tflconv.formulas.quantization import dequantize, quantize
+from tflconv.frontends.inputs import fixed
 from tflconv.frontends.onnx.ops.convolution import convolution, window_of
 from tflconv.frontends.onnx.ops.products import gemm
 from tflconv.frontends.onnx.registry import MICROSOFT, lowers
@@ -113,10 +114,9 @@ def dynamic_quantize(x: Value) -> list[Value]:
     return [DynamicFakeQuant(quantize(x, scale, zero, u8), x, scale, zero), scale, zero]
 
 
-def _exact_parts(count: Dim, step: int) -> list[tuple[int, int]]:
+def _exact_parts(channels: Dim, step: int) -> list[tuple[int, int]]:
     """Starts and sizes that cut a sum into parts which float kernels compute exactly."""
-    if not isinstance(count, int):
-        raise Unsupported("its channels are not known until run time", "fix them with --shape")
+    [count] = fixed((channels,), "channels")
     parts = written_out(-(-max(count, 1) // step))
     return [(part * step, min(step, count - part * step)) for part in parts]
 

@@ -7,13 +7,13 @@ from typing import Any
 from tflconv.formulas.contraction import contract
 from tflconv.formulas.layers import conv_transpose
 from tflconv.formulas.open_filters import convolve_open
+from tflconv.frontends.inputs import fixed
 from tflconv.frontends.stablehlo.ops.products import bilinear
 from tflconv.frontends.stablehlo.registry import Lowering, lowers
 from tflconv.frontends.stablehlo.sliding import (
     Ints,
     Slide,
     counts_of,
-    fixed,
     geometry,
     only_pads,
     pairs_of,

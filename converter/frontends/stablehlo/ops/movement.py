@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tflconv.frontends.inputs import fixed
 from tflconv.frontends.stablehlo.registry import lowers
-from tflconv.frontends.stablehlo.sliding import Ints, fixed
+from tflconv.frontends.stablehlo.sliding import Ints
 from tflconv.frontends.stablehlo.syntax import TensorType
 from tflconv.frontends.stablehlo.tensors import element_type, is_complex, sizes_of
 from tflconv.frontends.stablehlo.values import Complex, Item, leaves, map_leaves, shaped_like

@@ -5,6 +5,7 @@ from math import isclose
 from typing import Any
 
 from tflconv.formulas.scans import scan
+from tflconv.frontends.inputs import fixed
 from tflconv.frontends.stablehlo.bodies import combiner, monoid, promoted
 from tflconv.frontends.stablehlo.ops.reduction import REDUCERS, halves, in_sequence, with_initial
 from tflconv.frontends.stablehlo.registry import Body, lowers
@@ -12,7 +13,6 @@ from tflconv.frontends.stablehlo.sliding import (
     Ints,
     Slide,
     counts_of,
-    fixed,
     geometry,
     offsets,
     only_pads,
