@@ -3,7 +3,7 @@
 import math
 from functools import reduce
 from itertools import product as combinations
-from operator import add
+from operator import add, mul
 
 from tflconv.formulas.transcendental import arctangent
 from tflconv.ir.build import (
@@ -22,9 +22,9 @@ from tflconv.ir.constants import scalar
 from tflconv.ir.dims import MAX_SIZE, at_most, ceil_div, evaluate_dim, is_static, product, static
 from tflconv.ir.node import Const, Value
 from tflconv.ir.ops.control import Renamed, branch
-from tflconv.ir.ops.elementwise import And, Atan2, Div, FloorDiv, Mul, Or
+from tflconv.ir.ops.elementwise import Abs, And, Atan2, Div, FloorDiv, Mul, Or
 from tflconv.ir.ops.indexing import Gather
-from tflconv.ir.ops.linear import Conv
+from tflconv.ir.ops.linear import Conv, MatMul
 from tflconv.ir.ops.movement import Broadcast, MirrorPad, Reverse, Slice, Tile
 from tflconv.ir.ops.quantized import FakeQuant
 from tflconv.ir.ops.reduction import ReduceMax, ReduceMin
@@ -32,7 +32,7 @@ from tflconv.ir.ops.windows import Pool, extent
 from tflconv.ir.rewrite import Rules, is_magnified
 from tflconv.ir.types import boolean, f32, i32, i64
 from tflconv.legalize.builtins.registry import spec_of
-from tflconv.legalize.formulas import wide_division
+from tflconv.legalize.formulas import integer_product, wide_division
 
 DETOURS = Rules()
 
@@ -232,6 +232,24 @@ def narrow_quotient_if_it_fits(op: Div | FloorDiv) -> Value | None:
         fits(op.a) & fits(op.b),
         lambda: [cast(type(op)(cast(op.a, i32), cast(op.b, i32)), i64)],
         lambda: [wide_division(op) or op],
+    )[0]
+
+
+@DETOURS.rule
+def float_product_if_it_is_exact(op: MatMul) -> Value | None:
+    """Integers have no kernel, and their formula holds all products at once."""
+    if op.dtype not in (i32, i64) or not all(x.type.is_static for x in op.operands):
+        return None
+    if at_most(op.type.size * op.a.shape[-1], _RUN * _FEW):
+        return None
+    columns = op.b if op.transposed_b else move_axis(op.b, -1, -2)
+    # Constants are not stored a second time, as floats.
+    a, b = (cast(Renamed(x, x.type) if x.is_constant else x, f32) for x in (op.a, columns))
+    peaks = (reduced(ReduceMax, Abs(x), range(x.rank), False) for x in (a, b))
+    return branch(
+        reduce(mul, peaks) * op.a.shape[-1] <= 2.0**23,
+        lambda: [cast(MatMul(a, b, True), op.dtype)],
+        lambda: [integer_product(MatMul(op.a, columns, True)) or op],
     )[0]
 
 

@@ -208,3 +208,18 @@ def test_the_guard_of_an_extreme_reads_its_input_once(name):
     cases = [({"x": x}, [wanted])]
     assert_file_gives(file.data, cases, judge=lambda a, b, _: np.testing.assert_array_equal(a, b))
     assert file.opcodes[1:] == ["MUL", "SUM", "MAXIMUM", "MINIMUM"]
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_integer_products_on_both_sides_of_what_floats_hold(dtype, is_stored):
+    a, b = (normal(*shape).clip(-1, 1).astype(dtype) * 255 for shape in [(2, 9, 128), (128, 90)])
+    a[0, 0], b[:, 0] = 255, 255
+    inputs = f"{dtype}[2,9,128] a" + ("" if is_stored else f", {dtype}[128,90] b")
+    file = convert_and_compare(
+        f"({inputs}) => (y) {{ y = MatMul(a, b) }}",
+        inputs=[{"a": x, "b": b} for x in (a, a * 3 + (normal(2, 9, 128) > 0), a * 257 + 1, a * 0)],
+        **{"b": b} if is_stored else {},
+    )
+    assert "BATCH_MATMUL" in file.opcodes
+    assert len(file.data) < b.nbytes + 9000
