@@ -69,4 +69,16 @@ def test_one_class_is_sorted_as_far_as_it_must_be(count):
     file = convert_and_compare(
         GRAPH % (f"1,{count}", f"1,1,{count}", ", half"), inputs=runs, most=np.array(3)
     )
-    assert "WHILE" in file.opcodes
+    assert "IF" in file.opcodes
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+def test_integer_activations_leave_scores_and_boxes_alone(classes):
+    feeds = {"boxes": boxes(1, 400), "scores": normal(1, classes, 400)}
+    file = convert_and_compare(
+        GRAPH % ("1,400", f"1,{classes},400", ", half"),
+        inputs=feeds,
+        options={"quantize": "int8", "calibration": [feeds]},
+        most=np.array(9),
+    )
+    assert "QUANTIZE" not in file.opcodes

@@ -14,7 +14,6 @@ from tflconv.ir.build import (
     flatten,
     full,
     iota,
-    maximum,
     minimum,
     narrow,
     pad,
@@ -28,13 +27,13 @@ from tflconv.ir.build import (
 from tflconv.ir.constants import const, size_value
 from tflconv.ir.dims import Dim, at_most, dim_max, dim_min
 from tflconv.ir.node import Value
-from tflconv.ir.ops.control import loop
+from tflconv.ir.ops.control import branch
 from tflconv.ir.ops.elementwise import Abs, Bitcast
 from tflconv.ir.ops.indexing import Gather, NonMaxSuppression, RunTimeIota, SegmentReduce
 from tflconv.ir.ops.reduction import CumSum, ReduceMax
 from tflconv.ir.types import f32, i32
 
-#: How many times further each attempt sorts than the one before.
+#: One class is first tried with this many candidates for each box that it may keep.
 _REACH = 4
 
 
@@ -65,16 +64,10 @@ def suppress(boxes: Value, scores: Value, limit: Dim, overlap: Value, least: Val
     [total] = values.shape
     if batches * classes != 1 or not isinstance(limit, int) or at_most(count, _REACH**2 * limit):
         return survivors(total)
-
     # Sorting costs the most, and the first few often reach the limit.
-    def is_short(seen: Value, found: Value) -> Value:
-        return (seen < size_value(total)) & (size_value(found.shape[0]) < limit)
-
-    def look_further(seen: Value, _: Value) -> list[Value]:
-        seen = minimum(maximum(seen, limit) * _REACH, size_value(total))
-        return [seen, survivors(size_of(seen))]
-
-    return loop([const(0, i32), zeros((0, 3), i32)], is_short, look_further)[1]
+    first = survivors(dim_min(total, _REACH * limit))
+    is_short = (size_value(first.shape[0]) < limit) & (size_value(total) > _REACH * limit)
+    return branch(is_short, lambda: [survivors(total)], lambda: [first])[0]
 
 
 def _row_and_column(places: Value, width: Dim) -> tuple[Value, Value]:
