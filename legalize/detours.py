@@ -7,6 +7,7 @@ from operator import add, mul
 
 from tflconv.formulas.transcendental import arctangent
 from tflconv.ir.build import (
+    as_matrix,
     cast,
     concat,
     flatten,
@@ -22,14 +23,14 @@ from tflconv.ir.constants import scalar
 from tflconv.ir.dims import MAX_SIZE, at_most, ceil_div, evaluate_dim, is_static, product, static
 from tflconv.ir.node import Const, Value
 from tflconv.ir.ops.control import Renamed, branch
-from tflconv.ir.ops.elementwise import Abs, And, Atan2, Div, FloorDiv, Mul, Or
+from tflconv.ir.ops.elementwise import Abs, Add, And, Atan2, Div, FloorDiv, Mul, Or
 from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.ops.linear import Conv, MatMul
-from tflconv.ir.ops.movement import Broadcast, MirrorPad, Reverse, Slice, Tile
+from tflconv.ir.ops.movement import Broadcast, MirrorPad, Reverse, Slice, Tile, Transpose
 from tflconv.ir.ops.quantized import FakeQuant
 from tflconv.ir.ops.reduction import ReduceMax, ReduceMin
 from tflconv.ir.ops.windows import Pool, extent
-from tflconv.ir.rewrite import Rules, is_magnified
+from tflconv.ir.rewrite import Rules, is_magnified, used_once
 from tflconv.ir.types import boolean, f32, i32, i64
 from tflconv.legalize.builtins.registry import spec_of
 from tflconv.legalize.formulas import integer_product, wide_division
@@ -160,7 +161,7 @@ def column_as_row(op: Slice) -> Value | None:
         return None
     if not _is_large(op) or not at_most(x.shape[last], _RUN // 2):
         return None
-    return reshape(narrow(move_axis(x, last, 0), 0, op.starts[0], 1), op.shape)
+    return reshape(narrow(transpose(as_matrix(x, last), (1, 0)), 0, op.starts[0], 1), op.shape)
 
 
 def broadcast_by_tiling(op: Broadcast) -> Value | None:
@@ -216,6 +217,15 @@ def scale_short_rows_as_columns(op: Mul) -> Value | None:
     if {op.a.shape, op.b.shape} != {op.shape, (*op.shape[:-1], 1)}:
         return None
     return move_axis(move_axis(op.a, -1, 0) * move_axis(op.b, -1, 0), 0, -1)
+
+
+@DETOURS.rule
+def add_before_turning_back(op: Add) -> Value | None:
+    """As for several such products."""
+    match op:
+        case Add(Transpose(a, perm), Transpose(b, other)) if perm == other:
+            return transpose(a + b, perm) if used_once(op.a, op.b) else None
+    return None
 
 
 @DETOURS.rule

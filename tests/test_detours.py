@@ -177,7 +177,8 @@ def test_wide_quotients_at_the_edge_of_int32(divisors):
 def test_columns_and_factors_of_short_rows(batch, lengths):
     file = convert_and_compare(
         f"""(float[{batch},9000,3] x) => (y) <int64[1] one = {{1}}, int64[1] two = {{2}}> {{
-            column = Slice(x, one, two, two) y = Mul(column, x) }}""",
+            column = Slice(x, one, two, two) other = Neg(x) square = Mul(column, column)
+            a = Mul(column, x) b = Mul(other, square) y = Add(a, b) }}""",
         inputs=[{"x": normal(n, 9000, 3)} for n in lengths],
     )
     assert "TRANSPOSE" in file.opcodes
