@@ -2,8 +2,8 @@
 
     python -m benchmarks.ops [--open] [--all] [PATTERN...]
 
-It lists the cases that take over three times as long, and those that grow faster than their work.
-The status is 1 if a case is wrong, or is listed though its conversion gave no warning.
+It lists the cases that take over three times as long, outgrow their work, or get a warning.
+The status is 1 if a case is wrong, or is slow or keeps outgrowing its work with no warning.
 """
 
 import argparse
@@ -22,6 +22,8 @@ from tflconv.checking.compare import compare
 from tflconv.runtime.stopwatch import LiteRTStopwatch, OnnxStopwatch
 
 _SCALE = 10
+#: A case that outgrows its work runs again at this many times more: caches are left only once.
+_FURTHER = 3
 _MAX_RATIO = 3
 #: Below this, a call's overhead decides the ratio.
 _LEAST_MS = 0.2
@@ -77,8 +79,8 @@ def measure(job: Job, folder: Path) -> Timing:
     return Timing(our_ms, their_ms, extra, any("slow" in warning for warning in warnings))
 
 
-def outgrows(small: Timing, large: Timing) -> bool:
-    allowed = _CACHE_SLACK * max(_SCALE, large.theirs / small.theirs)
+def outgrows(small: Timing, large: Timing, scale: int = _SCALE) -> bool:
+    allowed = _CACHE_SLACK * max(scale, large.theirs / small.theirs)
     return large.ours >= _LEAST_MS and large.ours / small.ours > allowed
 
 
@@ -91,7 +93,7 @@ def main() -> int:
     names = [name for name in CASES if any(fnmatch(name, each) for each in arguments.patterns)]
     if not names:
         parser.error(f"no case matches; they are {', '.join(CASES)}")
-    timings, failures = {}, 0
+    timings, growing, failures = {}, set(), 0
     for name in names:
         jobs = CASES[name](1), CASES[name](_SCALE)
         if arguments.open:
@@ -99,6 +101,12 @@ def main() -> int:
         try:
             with tempfile.TemporaryDirectory() as folder:
                 small, large = timings[name] = [measure(job, Path(folder)) for job in jobs]
+                if outgrows(small, large):
+                    largest = CASES[name](_SCALE * _FURTHER)
+                    if arguments.open:
+                        open_sizes(largest, jobs[0])
+                    if outgrows(large, measure(largest, Path(folder)), _FURTHER):
+                        growing.add(name)
         except (tflconv.ConversionError, tflconv.RunError, RuntimeError) as error:
             print(f"{name}: {error}", file=sys.stderr)
             failures += 1
@@ -110,9 +118,9 @@ def main() -> int:
     rows: list[list[Cell]] = []
     for name in sorted(timings, key=lambda name: -max(each.ratio for each in timings[name])):
         small, large = timings[name]
-        is_cliff = small.is_slow or large.is_slow or outgrows(small, large)
+        is_cliff = small.is_slow or large.is_slow or name in growing
         failures += is_cliff and not large.is_warned
-        if is_cliff or arguments.all:
+        if is_cliff or large.is_warned or outgrows(small, large) or arguments.all:
             times = [small.ours, small.ratio, large.ours, large.ratio, large.ours / small.ours]
             rows.append(
                 [name, *times, large.extra_bytes // 1000, "yes" if large.is_warned else "no"]

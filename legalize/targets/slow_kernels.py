@@ -1,4 +1,4 @@
-"""Warn where most of a run goes to work that LiteRT's CPU kernels do far slower than they could.
+"""Warn where most of a run goes to work that LiteRT's CPU kernels do far slower than ONNX Runtime.
 
 Times are estimates for one desktop core, from `benchmarks/ops.py`. Open sizes count as 1.
 """
@@ -18,6 +18,7 @@ from tflconv.legalize.targets.costs import (
     bodies_of,
     bytes_of,
     op_cost,
+    operator_code,
     operators_of,
     shape_at,
     total,
@@ -28,8 +29,8 @@ from tflconv.support.diagnostics import Location, located, warn
 _MACS, _BYTES = 45, 30
 #: In nanoseconds: the least that is worth a warning, and what each op adds to a step of a loop.
 _NOTABLE, _DISPATCH = 100_000, 300
-#: A node's kernels are slow if they move this many times its own data, and more than caches hold.
-_PASSES, _CACHE_BYTES = 2.5, 8 << 20
+#: Passes over a node's data are slow once that has this many bytes, and leaves the caches.
+_CACHE_BYTES = 3 << 20
 
 
 class _Slow(NamedTuple):
@@ -45,14 +46,6 @@ def _shape(x: Value) -> list[int]:
 
 def _results(op: Builtin) -> int:
     return prod(_shape(op))
-
-
-def _runs_copied(op: Builtin) -> int:
-    return _results(op) // max(prod(_shape(op.operands[0])[op.options.get("axis", 0) + 1 :]), 1)
-
-
-def _elements_of(place: int) -> Callable[[Builtin], int]:
-    return lambda op: prod(_shape(op.operands[place]))
 
 
 def _if_axis_has_neighbours(op: Builtin) -> int:
@@ -71,22 +64,58 @@ def _if_filter_is_computed(op: Builtin) -> int:
 
 
 _ONE_BY_ONE = "works on one element at a time"
-_SEGMENTS = _Slow(10, _elements_of(0), _ONE_BY_ONE)
 _SLOW = {
-    "GATHER": _Slow(4, _runs_copied, "copies one short run at a time"),
-    "SCATTER_ND": _Slow(1, _elements_of(1), _ONE_BY_ONE),
-    "UNSORTED_SEGMENT_MAX": _SEGMENTS,
-    "UNSORTED_SEGMENT_MIN": _SEGMENTS,
-    "UNSORTED_SEGMENT_PROD": _SEGMENTS,
     "CUMSUM": _Slow(1, _if_axis_has_neighbours, _ONE_BY_ONE),
     "BROADCAST_TO": _Slow(8, _results, _ONE_BY_ONE),
     "MIRROR_PAD": _Slow(8, _results, _ONE_BY_ONE),
     "ATAN2": _Slow(25, _results, _ONE_BY_ONE),
-    "NON_MAX_SUPPRESSION_V4": _Slow(20_000, lambda op: 1, "needs its boxes sorted for each class"),
-    "WHERE": _Slow(6, _elements_of(0), "makes LiteRT plan all later ops again in each run"),
     "CONV_2D": _Slow(0.08, _if_filter_is_computed, "leaves XNNPACK if its filter is not constant"),
     "DEPTHWISE_CONV_2D": _Slow(0.6, _if_window_is_large, "is fast only up to 25 taps"),
 }
+
+
+class _Formula(NamedTuple):
+    cause: str
+    #: Whether a node, with so many of each kernel, has the slow one of its op's forms.
+    applies: Callable[[Counter[str | None]], bool] = lambda codes: True
+    least_bytes: int = 0
+
+
+def _with(*kernels: str) -> Callable[[Counter[str | None]], bool]:
+    return lambda codes: any(code in codes for code in kernels)
+
+
+_CHAIN = _Formula("a chain of kernels that each pass over memory", least_bytes=_CACHE_BYTES)
+_POOL = _CHAIN._replace(applies=_with("PAD", "PADV2", "SLICE"))
+_ROUNDING = _CHAIN._replace(applies=_with("ROUND"))
+_SPARSE = _Formula("copies of the whole tensor, which no kernel updates in place", _with("CUMSUM"))
+#: By the source's op. Many others become as many kernels, but are no faster in ONNX Runtime.
+_FORMULAS = {
+    "Atan": _CHAIN,
+    "AveragePool": _POOL,
+    "Col2Im": _Formula("SCATTER_ND, and the transposes that it needs"),
+    "DynamicQuantizeLinear": _ROUNDING,
+    "Erf": _CHAIN,
+    "GatherElements": _Formula(f"GATHER, which {_ONE_BY_ONE}"),
+    "MatMulNBits": _Formula(
+        "FULLY_CONNECTED, which gets the outliers of each row as a second row", _with("MEAN")
+    ),
+    "MaxPool": _POOL,
+    "MaxUnpool": _Formula(f"a scatter, which {_ONE_BY_ONE}"),
+    "NonMaxSuppression": _Formula(
+        "NON_MAX_SUPPRESSION_V4, which runs once for each class with candidates", _with("CUMSUM")
+    ),
+    "QuantizeLinear": _ROUNDING,
+    "Resize": _CHAIN._replace(applies=lambda codes: codes["GATHER"] == codes["MUL"] == 4),
+    "ScatterElements": _SPARSE,
+    "ScatterND": _SPARSE,
+    "SpaceToDepth": _CHAIN,
+}
+
+
+def _source_op(where: Location) -> str:
+    """Without its domain and opset."""
+    return where.op.split(",")[0].split(".")[-1]
 
 
 class _Part(NamedTuple):
@@ -117,7 +146,9 @@ def _parts(function: Function) -> Iterator[_Part]:
         if isinstance(op, While):
             body, steps = _innermost(op), _steps(op)
             cause = "WHILE, which sets up each op of its body again in every step"
-            yield _Part(steps * _DISPATCH * len(operators_of(body)), op.location, cause)
+            time = steps * _DISPATCH * len(operators_of(body))
+            is_as_slow_elsewhere = _source_op(op.location) == "Loop"
+            yield _Part(time, op.location, None if is_as_slow_elsewhere else cause)
             yield from (x._replace(nanoseconds=steps * x.nanoseconds) for x in _parts(body))
         elif bodies_of(op):
             yield _Part(_usual_time(op_cost(op, {})), op.location, None)
@@ -139,12 +170,12 @@ def _of_one_node(where: Location, ops: list[Value]) -> _Part:
     usual, extra = _usual_time(cost), sum(part.nanoseconds for part in slow)
     if extra > usual:
         return _Part(usual + extra, where, max(slow, key=lambda part: part.nanoseconds).cause)
-    if cost.macs or cost.moved < _CACHE_BYTES:
+    formula = _FORMULAS.get(_source_op(where))
+    if not formula or not formula.applies(Counter(map(operator_code, ops))):
         return _Part(usual + extra, where, None)
-    own = sum(bytes_of(x.type, {}) for x in {x for op in ops for x in op.operands} - {*ops})
-    is_slow = cost.moved > _PASSES * (own + bytes_of(ops[-1].type, {}))
-    cause = "a chain of kernels that each pass over memory, for want of a single one"
-    return _Part(usual + extra, where, cause if is_slow else None)
+    own = {x for op in ops for x in op.operands} - {*ops} | {ops[-1]}
+    is_large = sum(bytes_of(x.type, {}) for x in own) >= formula.least_bytes
+    return _Part(usual + extra, where, formula.cause if is_large else None)
 
 
 def warn_of_slow_kernels(function: Function) -> Function:
