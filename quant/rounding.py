@@ -22,8 +22,10 @@ from tflconv.quant.moments import Moments
 #: XNNPACK refuses a scale of zero.
 _LEAST_SCALE, _LEAST_HALF = 1e-30, 2.0**-24
 #: The scales that are tried, as shares of the one that clips nothing. A row has more to clip.
-_BLOCK_SHARES = (1.06, 1.0, 0.95, 0.9, 0.85, 0.78, 0.7, 0.6)
+_BLOCK_SHARES = (1.06, 1.0, 0.95, 0.9, 0.85)
 _ROW_SHARES = (1.0, 0.9, 0.8, 0.7, 0.62, 0.54, 0.46, 0.38)
+#: A block gains from these only where its largest weight counts for less than the others.
+_DEEP_SHARES = (0.78, 0.7, 0.6)
 _CACHED_ELEMENTS = 1 << 17
 #: Added to the variances, as a share of their median: other inputs will differ from the samples.
 _DAMPING = 0.1
@@ -163,7 +165,8 @@ def _scales(columns: Array, format: Format, importance: Array | None = None) -> 
 
 def _best_shares(levels: Array, format: Format, importance: Array | None) -> Array:
     """What to multiply each column's scale by. `levels` are in steps of one that clips nothing."""
-    shares = _BLOCK_SHARES if format.block else _ROW_SHARES
+    deep = () if importance is None else _DEEP_SHARES
+    shares = (*_BLOCK_SHARES, *deep) if format.block else _ROW_SHARES
     along, norms = np.empty((2, len(shares), levels.shape[1]), levels.dtype)
     codes = np.empty_like(levels)
     for index, share in enumerate(shares):
