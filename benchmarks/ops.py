@@ -107,6 +107,7 @@ def main() -> int:
                         open_sizes(largest, jobs[0])
                     if outgrows(large, measure(largest, Path(folder)), _FURTHER):
                         growing.add(name)
+                        print(f"{name}: it keeps outgrowing its work", file=sys.stderr)
         except (tflconv.ConversionError, tflconv.RunError, RuntimeError) as error:
             print(f"{name}: {error}", file=sys.stderr)
             failures += 1

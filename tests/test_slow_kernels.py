@@ -21,6 +21,8 @@ def warnings(model):
         ("scatter_few_added", 1, "copies"),
         ("suppression_of_classes", 10, "NON_MAX_SUPPRESSION_V4"),
         ("four_bits_rounded_prompt", 1, "FULLY_CONNECTED"),
+        ("scatter_rows", 1, "copies"),
+        ("trilu", 4, "SELECT_V2"),
         ("lstm_small", 1, "WHILE"),
         *((case, 4, "chain") for case in ("erf", "quantize", "max_pool", "resize_linear_photo")),
     ],

@@ -88,7 +88,7 @@ def _with(*kernels: str) -> Callable[[Counter[str | None]], bool]:
 _CHAIN = _Formula("a chain of kernels that each pass over memory", least_bytes=_CACHE_BYTES)
 _POOL = _CHAIN._replace(applies=_with("PAD", "PADV2", "SLICE"))
 _ROUNDING = _CHAIN._replace(applies=_with("ROUND"))
-_SPARSE = _Formula("copies of the whole tensor, which no kernel updates in place", _with("CUMSUM"))
+_COPIES = "copies of the whole tensor, which no kernel updates in place"
 #: By the source's op. Many others become as many kernels, but are no faster in ONNX Runtime.
 _FORMULAS = {
     "Atan": _CHAIN,
@@ -107,9 +107,11 @@ _FORMULAS = {
     ),
     "QuantizeLinear": _ROUNDING,
     "Resize": _CHAIN._replace(applies=lambda codes: codes["GATHER"] == codes["MUL"] == 4),
-    "ScatterElements": _SPARSE,
-    "ScatterND": _SPARSE,
+    "ReverseSequence": _CHAIN,
+    "ScatterElements": _Formula(_COPIES, _with("CUMSUM")),
+    "ScatterND": _Formula(_COPIES, _with("CUMSUM", "UNSORTED_SEGMENT_MAX")),
     "SpaceToDepth": _CHAIN,
+    "Trilu": _Formula("SELECT_V2, which is slow where it broadcasts"),
 }
 
 
