@@ -19,6 +19,7 @@ from tflconv.legalize.variables import make_variables
 from tflconv.legalize.workarounds.empties import guard_empty_tensors
 from tflconv.legalize.workarounds.faults import avoid_faults
 from tflconv.legalize.workarounds.nonfinite import guard_nonfinite
+from tflconv.legalize.workarounds.saturation import saturate_quantization
 from tflconv.legalize.xnnpack import FASTER
 from tflconv.passes.affine import (
     AFFINE,
@@ -134,6 +135,10 @@ def _guard_empty_tensors(module: Module, goal: Goal) -> Module:
     return guard_empty_tensors(module, goal.context.target.min_runtime if goal.context else None)
 
 
+def _saturate(module: Module, goal: Goal) -> Module:
+    return module if module.original else module.map(saturate_quantization)
+
+
 def _avoid_faults(module: Module, goal: Goal) -> Module:
     keeps_ops = module.original is not None and not (goal.is_rounded or _is_retargeted(goal))
     if not goal.context:
@@ -239,6 +244,7 @@ _FROM_TFLITE: list[Pass] = [
 FINISH: list[Pass] = [
     Pass("keep-half-weights", _each(keep_half_weights)),
     Pass("repair", partial(_repair, is_final=True), _is_retargeted),
+    Pass("saturate", _saturate, lambda goal: _has_xnnpack(goal) and not goal.is_rounded),
     Pass("avoid-faults", _avoid_faults),
     Pass("variables", _whole(make_variables)),
     Pass("repair-variables", partial(_repair, is_final=True), _plans_ahead),

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import onnx
 import pytest
 
 import tflconv
@@ -210,3 +211,12 @@ def test_an_empty_batch_of_a_quantized_layer(graph, scheme):
     weights = {"filters": normal(16, 32, 3, 3) / 64, "matrix": normal(64, 64) / 32}
     options = {"quantize": scheme}
     convert_and_compare(graph, sizes={"n": [0, 2, 0]}, options=options, atol=0.05, **weights)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "bool", "float16", "uint32", "double"])
+def test_a_batch_of_no_images_of_any_type(dtype):
+    to = getattr(onnx.TensorProto, dtype.upper())
+    graph = f"""({dtype}[N,4,H,W] x) => (y) {{
+        real = Cast<to=1>(x) picked = MaxPool<kernel_shape=[2,2]>(real)
+        y = Cast<to={to}>(picked) }}"""
+    convert_and_compare(graph, sizes={"N": [2, 0, 1], "H": [5, 4], "W": [6, 3]})

@@ -49,7 +49,8 @@ def test_dead_channel_and_padded_pool_stay_int8():
         wz=np.zeros(2, np.int8),
         b=np.int32([9, 2**31 - 2**20]),
     )
-    kernels = [code for code in file.opcodes if code != "TRANSPOSE"]
+    kernels = [code for code in file.opcodes[2:] if code != "TRANSPOSE"]
+    assert file.opcodes[:2] == ["MAXIMUM", "MINIMUM"]
     assert kernels == ["QUANTIZE", "CONV_2D", "PADV2", "MAX_POOL_2D", "DEQUANTIZE"]
 
 

@@ -186,3 +186,49 @@ def test_an_unchanged_state_that_is_read_only_as_both_operands():
 
 def test_a_shared_tensor_of_rank_six():
     assert_passes("(double[1,6,1,1,1,4] x) => (y) { y = Softmax<axis=2>(x) }", runtime=LITERT_1_4)
+
+
+def test_the_magnitude_of_the_least_integer():
+    graph = "(int32[2] x) => (y) { y = Abs(x) }"
+    assert_passes(graph, {"x": [-(2**31), -3]}, runtime="tflite-runtime==2.14.0")
+
+
+def test_a_shift_after_filters_of_open_number():
+    graph = "(float[1,3,5,5] x, float[M,3,3,3] w) => (y) { c = Conv(x, w) y = Add(c, half) }"
+    assert_passes(graph, {"M": 2}, {"M": 5}, half=np.float32([0.5]))
+
+
+def test_a_signal_that_is_real_or_complex_by_its_size():
+    assert_passes("(float[1,10,P] x) => (y) { y = DFT(x) }", {"P": 2}, {"P": 1})
+
+
+def test_a_shared_tensor_of_uint64():
+    graph = """(uint64[3,4,5] x) => (z, y) {
+        z = Div(x, divisors) column = Unsqueeze(z, last) p = MatMul(column, one)
+        y = Add(p, one) }"""
+    divisors, one = np.arange(1, 61, dtype=np.uint64).reshape(3, 4, 5), np.uint64([[1]])
+    assert_passes(graph, divisors=divisors, last=[3], one=one)
+
+
+@pytest.mark.parametrize("zero", [np.uint8(0), np.int8(3)])
+@pytest.mark.parametrize(
+    "real", ["real = Identity(x)", "p = MatMul(small, m) real = Where(hidden, least, p)"]
+)
+def test_quantization_saturates_far_off_its_grid(real, zero):
+    graph = f"""(float[2,2] x, float[2,2] small, bool[2,2] hidden) => (y) {{ {real}
+        q = QuantizeLinear(real, step, zero) d = DequantizeLinear(q, step, zero)
+        y = Transpose(d) }}"""
+    weights = {"m": np.eye(2, dtype=np.float32), "least": np.finfo(np.float32).min}
+    run = {"x": [[-6e8, 6e8], [np.inf, -3e38]], "hidden": [[0, 1], [1, 0]], "small": np.eye(2)}
+    assert_passes(graph, run, step=np.float32(0.05), zero=zero, **weights)
+
+
+def test_attention_on_nothing_whose_output_is_a_slice():
+    graph = """(float[2,N,4] x) => (y) { t = Transpose<perm=[0,2,1]>(x) s = MatMul(x, t)
+        p = Softmax(s) m = MatMul(p, x) y = Slice(m, start, end, axis, step) }"""
+    assert_passes(graph, {"N": 3}, {"N": 0}, {"N": 2}, start=[-2], end=[3], axis=[1], step=[2])
+
+
+def test_the_least_integer_over_minus_one():
+    graph, run = "(int32[2] x) => (y) { y = Div(x, minus) }", {"x": [-(2**31), 3]}
+    assert_passes(graph, run, runtime=LITERT_1_4, minus=np.int32(-1))

@@ -252,7 +252,7 @@ def test_a_quantized_layer_is_one_int8_kernel():
     real = ((np.rint(x / 0.02).clip(-131, 124)) @ WEIGHTS + [900, -700, 50]) * 0.02 * STEPS
     wanted = np.float32(np.rint(real / 0.03).clip(-123, 132) * 0.03)
     file = convert_text(text, [x], [wanted], atol=0.031)
-    assert file.opcodes == ["QUANTIZE", "FULLY_CONNECTED", "DEQUANTIZE"]
+    assert file.opcodes == ["MAXIMUM", "MINIMUM", "QUANTIZE", "FULLY_CONNECTED", "DEQUANTIZE"]
 
 
 def test_integer_inputs_and_outputs_reach_an_int8_kernel():

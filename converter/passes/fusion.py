@@ -43,7 +43,11 @@ def constant_product_as_dense(op: MatMul) -> Value | None:
 def _per_channel(c: Value, layer: Linear) -> Value | None:
     """`c` as a vector over the output channels of `layer`, if it varies along no other axis."""
     channels = layer.shape[-1]
-    if product(c.shape[:-1]) != 1 or c.type.size not in (1, channels):
+    if (
+        not isinstance(channels, int)
+        or product(c.shape[:-1]) != 1
+        or c.type.size not in (1, channels)
+    ):
         return None
     array = constant(c)
     # An infinite scale or shift would meet zeros, or its opposite, inside the sum.

@@ -96,6 +96,12 @@ def neutral_operand(op: Add | Sub | Mul | Div | Pow | And | Or) -> Value | None:
 
 
 @SIMPLIFY.rule
+def quotient_as_negation(op: Div) -> Value | None:
+    """The processor traps on the least integer."""
+    return stretched(-op.a, op) if op.dtype.kind == "i" and scalar(op.b) == -1 else None
+
+
+@SIMPLIFY.rule
 def neutral_bound(op: Maximum | Minimum) -> Value | None:
     is_neutral = scalar(op.b) == op.dtype.limits[isinstance(op, Minimum)]
     return stretched(op.a, op) if is_neutral else None

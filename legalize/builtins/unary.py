@@ -12,7 +12,6 @@ from tflconv.legalize.builtins.spec import (
     INT8,
     INT16,
     NUMBER,
-    NUMBER32,
     declare,
     version,
 )
@@ -37,7 +36,8 @@ _function("RSQRT").since("1.10", version(2, "2.5", is_int8), version(3, "2.15", 
 _unary("EXP", dtypes=FLOAT, in_xnnpack=False).since("1.7", version(2, "2.12", _is_quantized))
 _unary("COS", dtypes=FLOAT, in_xnnpack=False).since("1.14")
 _unary("NEG", dtypes=NUMBER).since("1.9")
-_unary("ABS", dtypes=NUMBER32).since(
+#: TFLite 2.14 crashes on the least int32.
+_unary("ABS", dtypes=FLOAT).since(
     "1.13",
     version(2, "2.4", is_int8),
     version(3, "2.5", is_int16),

@@ -11,8 +11,8 @@ from tflconv.ir.constants import const
 from tflconv.ir.dims import at_most, differ
 from tflconv.ir.function import Function, rebuild
 from tflconv.ir.node import Const, Param, Value
-from tflconv.ir.types import i32
-from tflconv.legalize.builtins.op import Builtin, builtin
+from tflconv.ir.types import i32, i64, u64
+from tflconv.legalize.builtins.op import Builtin, bitcast, builtin
 from tflconv.legalize.builtins.registry import spec_of
 
 _NEVER_SHARED_BITS = 32
@@ -63,6 +63,8 @@ def _can_slice(x: Value) -> bool:
 
 
 def _copy(x: Value) -> Value:
+    if x.dtype is u64:  # which no kernel copies
+        return bitcast(_copy(bitcast(x, i64)), u64)
     if not _can_slice(x):
         return builtin("CAST", [x], x.type)
     zeros, ones = const([0] * x.rank, i32), const([1] * x.rank, i32)

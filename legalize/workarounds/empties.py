@@ -35,8 +35,7 @@ from tflconv.legalize.builtins.releases import LITERT, Release
 from tflconv.legalize.workarounds.empty_axes import FragileAxis, fragile_axes, reduced_sizes
 from tflconv.legalize.workarounds.fillers import (
     all_empty,
-    can_empty,
-    can_fill,
+    can_guard,
     emptied,
     filled,
     filled_type,
@@ -134,26 +133,30 @@ def _size_at(size: Dim, group: Symbols, value: int) -> int:
 
 
 def _output_axes(function: Function, group: Symbols) -> list[list[int]] | None:
-    """The axes of each output that are a multiple of `group`'s size, if it decides no other."""
+    """The axes of each output that are empty when `group` is, if it decides no other."""
 
     def follows(size: Dim) -> bool:
-        # The parts of a sum, such as a cache and its new rows, are not empty together.
-        if not symbols_in([size]) <= group or len(terms_of(size)) > 1:
+        if not symbols_in([size]) <= group or _has_separate_parts(size):
             return False
-        none, one, two = (_size_at(size, group, n) for n in range(3))
-        return none == 0 < one and two == 2 * one
+        return _size_at(size, group, 0) == 0 <= _size_at(size, group, 1)
 
-    if not all(can_fill(x) for x, _ in _input_axes(function, group)):
+    if not all(can_guard(x) for x, _ in _input_axes(function, group)):
         return None
     others = _input_symbols(function) - group
     found = []
     for y in function.results:
         axes = [axis for axis, size in enumerate(y.shape) if not symbols_in([size]) <= others]
-        is_emptied = can_empty(y) if axes else 0 in y.shape
+        is_emptied = can_guard(y) if axes else 0 in y.shape
         if not (is_emptied and all(follows(y.shape[axis]) for axis in axes)):
             return None
         found.append(axes)
     return found
+
+
+def _has_separate_parts(size: Dim) -> bool:
+    """As a cache and its new rows have, which are not empty together."""
+    parts = [symbols_in(x.dim for x in atoms) for atoms in terms_of(size) if atoms]
+    return any(part.isdisjoint(parts[0]) for part in parts)
 
 
 def _input_axes(function: Function, group: Symbols) -> list[tuple[Value, int]]:
@@ -240,19 +243,7 @@ class _KernelGuards:
         if is_attention:
             self._unguarded.update(axis.size for axis in left if _is_fatal(axis))
         axes = [axis for axis in axes if axis not in left]
-        if axes and can_fill(op):
-            return self._on_filled(op, axes)
-        if any(not axis.is_old for axis in axes) and op.dtype.bits < 32 and not op.dtype.is_float:
-            # PAD lacks this dtype, and these kernels give the same in a wider one.
-            inputs = list(op.operands)
-            for index in axes[0].of_operands:
-                inputs[index] = builtin(
-                    "CAST", [inputs[index]], inputs[index].type._replace(dtype=i32)
-                )
-            moved = op.replace(inputs=tuple(inputs), declared=(op.type._replace(dtype=i32),))
-            if can_fill(moved) and not op.type.quantization:
-                return builtin("CAST", [self._on_filled(moved, axes)], op.type)
-        return op
+        return self._on_filled(op, axes) if axes and can_guard(op) else op
 
     def _is_worthwhile(self, axis: FragileAxis, is_large: bool) -> bool:
         """Copying every cache or feature map would slow each call that has elements."""

@@ -11,7 +11,7 @@ from tflconv.ir.constants import const
 from tflconv.ir.dims import Dim, fresh
 from tflconv.ir.node import Value
 from tflconv.ir.ops.axiswise import resized
-from tflconv.ir.types import Type, i32
+from tflconv.ir.types import Type, c64, f32, i32, i64
 from tflconv.legalize.builtins.op import builtin, shape_of
 from tflconv.legalize.builtins.registry import spec_of
 from tflconv.legalize.select.sizes import size_of_axis
@@ -19,14 +19,21 @@ from tflconv.legalize.select.sizes import size_of_axis
 MAX_FILLED_RANK = 5
 
 
-def can_fill(x: Value) -> bool:
-    return x.rank <= MAX_FILLED_RANK and (
-        x.dtype in spec_of("PAD").dtypes or bool(x.type.quantization)
-    )
+def can_guard(x: Value) -> bool:
+    """Whether `filled` and `emptied` take `x`."""
+    return x.rank <= MAX_FILLED_RANK and x.dtype is not c64
 
 
-def can_empty(x: Value) -> bool:
-    return x.rank <= MAX_FILLED_RANK and x.dtype in spec_of("STRIDED_SLICE").dtypes
+def _moved(code: str, operands: list[Value], declared: Type, **options: int) -> Value:
+    """Where the kernel lacks the dtype, it runs in a wider one, or on the bits."""
+    x, *rest = operands
+    if x.type.quantization or x.dtype in spec_of(code).dtypes:
+        return builtin(code, operands, declared, **options)
+    change = "CAST" if x.dtype.bits < 32 else "BITCAST"
+    wide = i64 if x.dtype.bits == 64 else f32 if x.dtype.is_float else i32
+    x = builtin(change, [x], x.type._replace(dtype=wide))
+    moved = builtin(code, [x, *rest], declared._replace(dtype=wide), **options)
+    return builtin(change, [moved], declared)
 
 
 def all_empty(axes: Iterable[tuple[Value, int]]) -> Value:
@@ -42,7 +49,7 @@ def all_empty(axes: Iterable[tuple[Value, int]]) -> Value:
 def filled(x: Value, axis: int, count: Value) -> Value:
     """`x` with `count` slices of zeros. CONCATENATION would cost older runtimes their XNNPACK."""
     amounts = _placed(count, (x.rank, 2), (axis, 0))
-    return builtin("PAD", [x, amounts], filled_type(x, axis))
+    return _moved("PAD", [x, amounts], filled_type(x, axis))
 
 
 def filled_type(x: Value, axis: int) -> Type:
@@ -54,7 +61,7 @@ def emptied(x: Value, axis: int, count: Value, size: Dim, times: int = 1) -> Val
     """`x` less `count * times` slices, leaving `size`. Older runtimes make SLICE dynamic."""
     begin, ones = _placed(count, (x.rank,), (axis,), times), const([1] * x.rank, i32)
     declared = _with_size(x, axis, size)
-    return builtin("STRIDED_SLICE", [x, begin, ones, ones], declared, end_mask=2**x.rank - 1)
+    return _moved("STRIDED_SLICE", [x, begin, ones, ones], declared, end_mask=2**x.rank - 1)
 
 
 def _placed(count: Value, shape: tuple[int, ...], index: tuple[int, ...], times: int = 1) -> Value:

@@ -15,6 +15,8 @@ from tflconv.quant.schemes import SCHEMES
 
 #: How many times the spread of the noisy runs a result may be off.
 _MARGIN = 4
+#: The sizes of their results depend on data.
+_FINDERS = ("NonZero", "Unique", "NonMaxSuppression", "Compress", "Range", "If")
 
 
 def traces(case):
@@ -51,18 +53,22 @@ class Expectation:
     def may_fail(self, is_old=False):
         """A value that is not promised may decide a size or an index."""
         shapes_vary = any(
-            node.op_type in ("NonZero", "Unique", "NonMaxSuppression", "Compress", "Range", "If")
-            and self.unspecified(False).intersection(node.output)
+            node.op_type in _FINDERS and self.unspecified(False).intersection(node.output)
             for node in self._nodes
         )
         has_results = any(self.values[y.name].size for y in self.case.model.graph.output)
-        if has_results and promises.attends_to_nothing(self._nodes, self.values):
+        is_unguarded = has_results or any(node.op_type in _FINDERS for node in self._nodes)
+        if is_unguarded and promises.attends_to_nothing(self._nodes, self.values):
             return True
         dims = (n for x in self.case.model.graph.input for n in x.type.tensor_type.shape.dim[1:])
         is_open = any(n.dim_param for n in dims)
-        if has_results and is_open and promises.has_no_images(self._nodes, self.values):
+        if is_unguarded and is_open and promises.has_no_images(self._nodes, self.values):
             return True
         return shapes_vary or promises.may_fail(self._nodes, self.values, is_old)
+
+    def is_invalid(self):
+        """ONNX Runtime does not check all sizes."""
+        return self._second_opinion is None
 
     def unspecified(self, is_current):
         is_guarded = is_current and not self.case.options.keys() & {"target", "quantize"}
@@ -72,8 +78,11 @@ class Expectation:
         """What is wrong with an output, if anything. `grid` is the step of a quantized one."""
         want = self.values[name]
         if got.dtype == np.float32 and got.shape == want.shape:
-            is_largest = (abs(got) == np.finfo(np.float32).max) & np.isinf(want)
+            largest = np.finfo(np.float32).max
+            is_largest = (abs(got) == largest) & np.isinf(want)
             got = np.where(is_largest, np.copysign(np.inf, got), got)
+            if any("MaxPool" in node.op_type for node in self._nodes):  # of padding alone
+                got = np.where((got == -np.inf) & (want == -largest), want, got)
         if is_close(got, want):
             return None
         if got.dtype != want.dtype:
@@ -135,6 +144,9 @@ class Expectation:
         model.graph.input.extend(declared(name, [x]) for name, x in feeds.items())
         for node in model.graph.node:
             _drop_idle_ceil_mode(node)
+            if node.op_type == "Loop" and not node.input[1]:  # the reference would make no step
+                node.input[1] = "always"
+        model.graph.initializer.append(numpy_helper.from_array(np.array(True), "always"))
         try:
             onnx.shape_inference.infer_shapes(model, strict_mode=True)
         except onnx.shape_inference.InferenceError:

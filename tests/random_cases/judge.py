@@ -150,8 +150,13 @@ def _fault(case, expectations, file, runtime, release):
     for number, expectation in expectations.items():
         if release and release < LITERT["1.3"] and expectation.may_fail(is_old=True):
             break
-        if fault := _call(case, file, runtime, number, expectation, not release):
-            return f"run {number}: {fault}"
+        try:
+            if fault := _call(case, file, runtime, number, expectation, not release):
+                return f"run {number}: {fault}"
+        except RunError:
+            if runtime.is_alive and expectation.is_invalid():
+                break
+            raise
     return None
 
 

@@ -32,8 +32,8 @@ def _attribute(node, name, default):
 
 
 def may_fail(nodes, values, is_old):
-    """Whether the run meets a limit of empty tensors, or names an axis twice."""
-    if any(_repeats_an_axis(node, values) for node in nodes):
+    """Whether the run meets a limit of empty tensors, or is one that ONNX forbids."""
+    if any(_repeats_an_axis(node, values) or _mislabels(node, values) for node in nodes):
         return True
     arrays = [x for value in values.values() for x in arrays_in(value)]
     if all(x.size for x in arrays):
@@ -46,6 +46,8 @@ def may_fail(nodes, values, is_old):
         if op in ("LSTM", "GRU", "RNN") and not x.size:  # ONNX Runtime loses the initial state
             return True
         if any(word in op for word in _WINDOWS) and 0 in (*x.shape[1:], *y.shape[1:]):
+            return True
+        if "Conv" in op and 0 in values[node.input[1]].shape[2:]:
             return True
         axis = _attribute(node, "axis", -1 if op == "Hardmax" else 0)
         if op in ("ArgMax", "ArgMin", "Hardmax") and not x.shape[axis]:
@@ -71,6 +73,13 @@ def _repeats_an_axis(node, values):
     if axes is None or _attribute(node, "keepdims", 1) or not (rank := values[node.input[0]].ndim):
         return False
     return len(set(axes.ravel() % rank)) < axes.size
+
+
+def _mislabels(node, values):
+    if "Loss" not in node.op_type:
+        return False
+    scores, labels = (values[name].shape for name in node.input[:2])
+    return labels != (scores[0], *scores[2:])
 
 
 def _joins_unlike_tensors(node, parts):
@@ -123,6 +132,10 @@ def _has_infinity(x):
     return x.dtype.kind == "f" and np.isinf(x).any()
 
 
+def _has_subnormal(x):
+    return ((x != 0) & (abs(x) < np.finfo(x.dtype).tiny)).any()
+
+
 def _has_nan(x):
     return x.dtype.kind == "f" and np.isnan(x).any()
 
@@ -146,6 +159,10 @@ def _is_undefined(op, operands, results):
     x, y = operands[0], results[0]
     if any(word in op for word in _MEANS) and not x.size:
         return True
+    if x.dtype == np.float32 and y.dtype.kind != "f" and _has_subnormal(x):
+        return True
+    if any(word in op for word in _BYTE_PRODUCTS) and not x.size:  # ONNX Runtime writes nothing
+        return True
     if op.startswith("Reduce") and op not in ("ReduceMax", "ReduceMin") and x.dtype.kind in "iu":
         # ONNX Runtime goes through float64, and saturates.
         sizes = np.maximum(abs(x.astype(float)), 1)
@@ -153,6 +170,8 @@ def _is_undefined(op, operands, results):
         return "Log" in op or most >= min(2**53, np.iinfo(x.dtype).max)
     if op == "MeanVarianceNormalization":  # ONNX Runtime leaves out ONNX's epsilon
         return abs(x).max() < 1e-4
+    if op == "Resize" and x.dtype.kind in "iu":  # in float32, which can round past the type's end
+        return (x.astype(np.float32) > np.float64(np.iinfo(x.dtype).max)).any()
     if op == "Normalizer" and x.dtype.kind == "i":  # ONNX Runtime squares in the integer type
         return (np.square(x.astype(float)) > np.iinfo(x.dtype).max).any()
     if op == "Einsum" and x.dtype.kind in "iu":  # likewise

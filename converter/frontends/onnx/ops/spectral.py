@@ -66,6 +66,8 @@ def hamming_window(
 
 def _parts(x: Value) -> Complex:
     x = as_float32(x)
+    if not isinstance(x.shape[-1], int):
+        x = pad(x, [-1], [0], [2 - x.shape[-1]])
     return x[..., 0], zeros(x.shape[:-1], f32) if x.shape[-1] == 1 else x[..., 1]
 
 
