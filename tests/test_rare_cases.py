@@ -227,8 +227,3 @@ def test_attention_on_nothing_whose_output_is_a_slice():
     graph = """(float[2,N,4] x) => (y) { t = Transpose<perm=[0,2,1]>(x) s = MatMul(x, t)
         p = Softmax(s) m = MatMul(p, x) y = Slice(m, start, end, axis, step) }"""
     assert_passes(graph, {"N": 3}, {"N": 0}, {"N": 2}, start=[-2], end=[3], axis=[1], step=[2])
-
-
-def test_the_least_integer_over_minus_one():
-    graph, run = "(int32[2] x) => (y) { y = Div(x, minus) }", {"x": [-(2**31), 3]}
-    assert_passes(graph, run, runtime=LITERT_1_4, minus=np.int32(-1))

@@ -245,3 +245,10 @@ def test_nan_is_neither_lost_nor_made(body):
     model = onnx_model(f"(float[2,6] x) => (y) <float half = {{0.5}}> {{ {body} }}")
     x = np.array([[np.nan, 1, np.inf, -1, 0, 4]] * 2, np.float32)
     assert_right_on(LITERT_1_2, model, [{"x": x}])
+
+
+def test_the_least_integer_over_minus_one():
+    """ONNX Runtime may trap on it too."""
+    file = tflconv.convert(onnx_model("(int32[2] x) => (y) { y = Div(x, m) }", m=np.int32(-1)))
+    for [y] in results_on(LITERT_1_3, file, [{"x": np.int32([-(2**31), 3])}]):
+        assert y.tolist() == [-(2**31), -3]

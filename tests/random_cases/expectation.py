@@ -58,6 +58,8 @@ class Expectation:
         )
         has_results = any(self.values[y.name].size for y in self.case.model.graph.output)
         is_unguarded = has_results or any(node.op_type in _FINDERS for node in self._nodes)
+        ends = (*self.case.model.graph.input, *self.case.model.graph.output)
+        is_unguarded |= any(self.values[x.name].ndim > 5 for x in ends)
         if is_unguarded and promises.attends_to_nothing(self._nodes, self.values):
             return True
         dims = (n for x in self.case.model.graph.input for n in x.type.tensor_type.shape.dim[1:])
