@@ -107,7 +107,10 @@ def explicit_padding(op: Window) -> Value | None:
     result = _unpadded(op, _padded(op))
     if isinstance(op, AveragePool):
         ones = op.replace(x=full((1, *op.x.shape[1:-1], 1), 1, op.dtype))
-        return result / _unpadded(ones, _padded(ones))
+        shares = _unpadded(ones, _padded(ones))
+        if set(op.dilations) != {1}:  # a window may then miss every element, and gives 0
+            shares = maximum(shares, 1 / (2 * product(op.widths)))
+        return result / shares
     return result
 
 

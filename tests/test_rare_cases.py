@@ -227,3 +227,19 @@ def test_attention_on_nothing_whose_output_is_a_slice():
     graph = """(float[2,N,4] x) => (y) { t = Transpose<perm=[0,2,1]>(x) s = MatMul(x, t)
         p = Softmax(s) m = MatMul(p, x) y = Slice(m, start, end, axis, step) }"""
     assert_passes(graph, {"N": 3}, {"N": 0}, {"N": 2}, start=[-2], end=[3], axis=[1], step=[2])
+
+
+def test_quantization_above_the_rank_of_its_clamp():
+    graph = """(int32[2,2,1,3,2,2] x) => (y) {
+        real = Cast<to=1>(x) q = QuantizeLinear(real, step, zero)
+        y = DequantizeLinear(q, step, zero) }"""
+    run = {"x": np.arange(-24, 24).reshape(2, 2, 1, 3, 2, 2) ** 5 * 200}
+    assert_passes(graph, run, runtime=LITERT_1_4, step=np.float32(0.125), zero=np.uint8(3))
+
+
+def test_a_dilated_window_that_holds_only_padding():
+    assert_passes(
+        """(float[1,2,1,3] x) => (y) {
+        y = AveragePool<dilations=[2,1], kernel_shape=[2,1], pads=[1,0,1,0]>(x) }""",
+        opset=19,
+    )

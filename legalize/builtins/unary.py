@@ -98,7 +98,8 @@ declare("CAST", options=None, dtypes=CASTABLE, operand_count=1, unpacks=True).si
     foreign={6: "2.15", 8: "2.21"},
 )
 declare("BITCAST", dtypes=ANY, is_view=True).since("2.13")
-declare("QUANTIZE", dtypes=FLOAT, operand_count=1).since(
+#: The kernels that clamp or spell it out take no higher rank.
+declare("QUANTIZE", dtypes=FLOAT, max_rank=5, operand_count=1).since(
     "1.14",
     version(2, "1.15", lambda use: use.op.dtype is i16),
     version(3, "2.7", is_per_channel),

@@ -24,8 +24,7 @@ def saturate_quantization(function: Function) -> Function:
             continue
         if _is_mask(op) or not masked.isdisjoint(op.operands):
             masked.add(op)
-        is_layer = isinstance(op, Builtin) and spec_of(op.code).is_product
-        if not is_layer and any(x in given and x.dtype is f32 for x in op.operands):
+        if _passes_on(op, given):
             given.add(op)
     extreme = given | masked
 
@@ -39,6 +38,15 @@ def _rounds_floats(op: Value) -> bool:
     return isinstance(op, Builtin) and op.code == "QUANTIZE" and op.operands[0].dtype is f32
 
 
+def _passes_on(op: Value, given: set[Value]) -> bool:
+    """Whether `op` can be as large as the app's own numbers."""
+    if not isinstance(op, Builtin) or spec_of(op.code).is_product:
+        return False
+    if op.code == "CAST":
+        return op.operands[0].dtype.bits >= 16
+    return any(x in given and x.dtype is f32 for x in op.operands)
+
+
 def _is_mask(x: Value) -> bool:
     return x.known is not None and x.known.size <= SMALL and bool((abs(x.known) >= _MASK).any())
 
@@ -46,8 +54,6 @@ def _is_mask(x: Value) -> bool:
 def _clamped(op: Value) -> Value:
     [x], grid = op.operands, op.type.quantization
     assert grid
-    if x.rank > (spec_of("MAXIMUM").max_rank or 0):
-        return op
     for code, end in zip(("MAXIMUM", "MINIMUM"), op.dtype.limits, strict=True):
         bound = const((end - grid.zero_points[0]) * grid.scales[0], f32)
         x = builtin(code, [x, bound], x.type)

@@ -79,7 +79,8 @@ def _mislabels(node, values):
     if "Loss" not in node.op_type:
         return False
     scores, labels = (values[name].shape for name in node.input[:2])
-    return labels != (scores[0], *scores[2:])
+    weights = [values[name].shape for name in node.input[2:] if name]
+    return labels != (scores[0], *scores[2:]) or weights not in ([], [scores[1:2]])
 
 
 def _joins_unlike_tensors(node, parts):
