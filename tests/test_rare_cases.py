@@ -243,3 +243,16 @@ def test_a_dilated_window_that_holds_only_padding():
         y = AveragePool<dilations=[2,1], kernel_shape=[2,1], pads=[1,0,1,0]>(x) }""",
         opset=19,
     )
+
+
+@pytest.mark.parametrize(("op", "filters"), [("Conv", "M,1"), ("ConvTranspose", "2,M")])
+def test_an_open_number_of_filters_for_each_channel(op, filters):
+    graph = f"(float[3,2,4,4] x, float[{filters},3,3] w) => (y) {{ y = {op}<group=2>(x, w) }}"
+    assert_passes(graph, {"M": 2}, {"M": 6}, runtime=LITERT_1_2)
+
+
+def test_a_softmax_of_rank_five_in_sixteen_bits():
+    options = {"quantize": "int16x8", "calibration": True, "io_type": "int16"}
+    assert_passes(
+        "(float[2,2,3,2,5] x) => (y) { y = Softmax(x) }", options=options, runtime=LITERT_1_2
+    )

@@ -78,7 +78,7 @@ declare(
     "SOFTMAX",
     dtypes=FLOAT,
     max_rank=6,
-    quantized=_PROBABILITY._replace(is_slow=True),
+    quantized=_PROBABILITY._replace(max_rank=4, is_slow=True),  # as the int16 kernel has
     in_xnnpack=True,
     in_place=1,
     fragile_axes=lambda op: [op.rank - 1],

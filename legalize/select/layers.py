@@ -67,7 +67,7 @@ def convolution(op: Conv) -> Value:
     bias = op.bias or zeros(op.shape[-1:], op.dtype)
     options = _window_options(op)
     options["dilation_h_factor"], options["dilation_w_factor"] = op.dilations
-    if op.groups == 1 or op.weights.shape[-1] != 1:
+    if op.groups == 1 or op.weights.shape[-1] != 1 or not isinstance(op.shape[-1], int):
         return emit(op, op.x, op.weights, bias, **options)
     operands = op.x, transpose(op.weights, (3, 1, 2, 0)), bias
     multiplier = op.shape[-1] // op.groups

@@ -80,6 +80,10 @@ def _mislabels(node, values):
         return False
     scores, labels = (values[name].shape for name in node.input[:2])
     weights = [values[name].shape for name in node.input[2:] if name]
+    named = values[node.input[1]]
+    counted = named[named != _attribute(node, "ignore_index", 0)]
+    if ((counted < 0) | (counted >= scores[1])).any():
+        return True
     return labels != (scores[0], *scores[2:]) or weights not in ([], [scores[1:2]])
 
 
@@ -94,6 +98,11 @@ def attends_to_nothing(nodes, values):
     shares = {node.output[0] for node in nodes if node.op_type == "Softmax"}
     mixes = (node for node in nodes if node.op_type == "MatMul" and node.input[0] in shares)
     return any(not values[node.input[1]].size for node in mixes)
+
+
+def slices_by_data(nodes, inputs):
+    given = {x.name for x in inputs}
+    return any(node.op_type == "Slice" and given.intersection(node.input[1:]) for node in nodes)
 
 
 def has_no_images(nodes, values):
@@ -173,6 +182,11 @@ def _is_undefined(op, operands, results):
         return abs(x).max() < 1e-4
     if op == "Resize" and x.dtype.kind in "iu":  # in float32, which can round past the type's end
         return (x.astype(np.float32) > np.float64(np.iinfo(x.dtype).max)).any()
+    if op == "GridSample":  # so far out, ONNX Runtime's two neighbours are one float
+        return (abs(operands[1]) > 1e6).any()
+    if op == "InstanceNormalization":  # ONNX Runtime scales first, and subtracts the mean after
+        planes = x.reshape(*x.shape[:2], -1).astype(float)
+        return (abs(planes.mean(-1)) > 1e3 * np.maximum(planes.std(-1), 0.1)).any()
     if op == "Normalizer" and x.dtype.kind == "i":  # ONNX Runtime squares in the integer type
         return (np.square(x.astype(float)) > np.iinfo(x.dtype).max).any()
     if op == "Einsum" and x.dtype.kind in "iu":  # likewise
@@ -181,6 +195,8 @@ def _is_undefined(op, operands, results):
     if op in ("Sin", "Cos", "Tan") and x.dtype == np.float32:
         return (abs(x) > 1e7).any()
     if op == "Pow" and x.dtype.kind != "f":  # ONNX Runtime goes through float64
+        if (abs(operands[-1].astype(float)) > 2**53).any():
+            return True
         return not (abs(x.astype(float) ** operands[-1]) < min(2**53, np.iinfo(x.dtype).max)).all()
     if any(word in op for word in _BYTE_PRODUCTS):  # without VNNI, ONNX Runtime's sums saturate
         return any(
