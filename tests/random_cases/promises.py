@@ -102,6 +102,9 @@ def attends_to_nothing(nodes, values):
 
 def slices_by_data(nodes, inputs):
     given = {x.name for x in inputs}
+    for node in nodes:
+        if node.op_type not in ("Shape", "Size") and given.intersection(node.input):
+            given.update(node.output)
     return any(node.op_type == "Slice" and given.intersection(node.input[1:]) for node in nodes)
 
 
