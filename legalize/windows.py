@@ -1,10 +1,11 @@
 """Convolutions and pools as kernels have them: two spatial axes, and SAME padding or none."""
 
+import math
 from functools import reduce
 from typing import Any
 
 from tflconv.ir.build import full, maximum, narrow, pad, reshape, squeeze, unsqueeze
-from tflconv.ir.dims import at_most, product
+from tflconv.ir.dims import at_most, product, static
 from tflconv.ir.limits import written_out
 from tflconv.ir.node import Value
 from tflconv.ir.ops.axiswise import AxisWise
@@ -109,7 +110,7 @@ def explicit_padding(op: Window) -> Value | None:
         ones = op.replace(x=full((1, *op.x.shape[1:-1], 1), 1, op.dtype))
         shares = _unpadded(ones, _padded(ones))
         if set(op.dilations) != {1}:  # a window may then miss every element, and gives 0
-            shares = maximum(shares, 1 / (2 * product(op.widths)))
+            shares = maximum(shares, 0.5 / math.prod(static(op.widths)))
         return result / shares
     return result
 

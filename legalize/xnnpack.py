@@ -2,11 +2,11 @@
 
 from tflconv.formulas.layers import by_phases
 from tflconv.ir.build import broadcast_to, concat, reshape
-from tflconv.ir.constants import fold
+from tflconv.ir.constants import fold, scalar
 from tflconv.ir.dims import at_most, ceil_div, is_static, product
 from tflconv.ir.node import SMALL, Const, Value
 from tflconv.ir.ops.control import Renamed
-from tflconv.ir.ops.elementwise import Binary, Cast, Div, PRelu, Sqrt
+from tflconv.ir.ops.elementwise import Binary, Cast, Div, Mul, PRelu, Sqrt
 from tflconv.ir.ops.linear import Conv, ConvTranspose, MatMul
 from tflconv.ir.ops.movement import Concat, Reshape, Tile
 from tflconv.ir.ops.windows import Upsample
@@ -82,12 +82,17 @@ def exact_quotient(op: Div) -> Value | None:
     # Only by a constant or a count are quotients often whole.
     if not (b.is_constant or _is_count(b)) or is_power_of_two(b) or not is_magnified():
         return None
+    return op.replace(b=_repeated(b, op))
+
+
+def _repeated(number: Value, op: Value) -> Value:
+    """As a row of `op`, or else as all of it."""
     width = op.shape[-1]
-    lone = reshape(b, (1,) * op.rank)
-    if b.is_constant and isinstance(width, int) and 1 < width <= SMALL:
-        return op.replace(b=fold(broadcast_to(lone, (*lone.shape[:-1], width))))
+    lone = reshape(number, (1,) * op.rank)
+    if lone.is_constant and isinstance(width, int) and 1 < width <= SMALL:
+        return fold(broadcast_to(lone, (*lone.shape[:-1], width)))
     lone = Renamed(lone, lone.type) if lone.is_constant else lone  # or the result would be stored
-    return op.replace(b=Tile(lone, tuple(range(op.rank)), op.shape))
+    return Tile(lone, tuple(range(op.rank)), op.shape)
 
 
 def _is_count(x: Value) -> bool:
@@ -100,6 +105,15 @@ def _is_count(x: Value) -> bool:
 def exact_root(op: Sqrt) -> Value | None:
     """XNNPACK's root of a square can fall short of the whole number. It leaves POW alone."""
     return op.x**0.5 if op.dtype is f32 and is_magnified() else None
+
+
+@DELEGATED.rule
+def zero_is_never_lone(op: Mul | Div) -> Value | None:
+    """XNNPACK would take the result for a lone zero too, and a later maximum lose its shape."""
+    zero = op.b if isinstance(op, Mul) else op.a
+    if op.dtype is not f32 or zero.type.size != 1 or scalar(zero) != 0 or at_most(op.type.size, 1):
+        return None
+    return op.with_operands(_repeated(x, op) if x is zero else x for x in op.operands)
 
 
 @DELEGATED.rule

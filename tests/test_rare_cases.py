@@ -256,3 +256,26 @@ def test_a_softmax_of_rank_five_in_sixteen_bits():
     assert_passes(
         "(float[2,2,3,2,5] x) => (y) { y = Softmax(x) }", options=options, runtime=LITERT_1_2
     )
+
+
+@pytest.mark.parametrize("zeros", ["z = Mul(x, zero)", "z = Div(zero, x)"])
+@pytest.mark.parametrize("shape", ["4,3", "N,M", "4,1"])
+def test_a_maximum_with_a_multiple_of_zero_keeps_its_shape(zeros, shape):
+    graph = f"(float[{shape}] x, float[1,1] level) => (y) {{ {zeros} y = Max(level, z) }}"
+    assert_passes(graph, {"N": 4, "M": 3}, zero=np.float32(0))
+
+
+def test_a_clamp_above_the_rank_of_its_kernels():
+    graph = "(float[5,4,1,1,2,1] x) => (y) { s = HardSigmoid(x) y = Mul(x, s) }"
+    assert_passes(graph, runtime=LITERT_1_2)
+
+
+def test_a_product_of_a_batch_and_a_length_of_which_one_is_zero():
+    graph = """(float[N,M,4] x) => (y) {
+        t = Transpose<perm=[0,2,1]>(x) gram = MatMul(x, t) y = Flatten<axis=2>(gram) }"""
+    assert_passes(graph, {"N": 7, "M": 0}, {"N": 0, "M": 2}, {"N": 2, "M": 3})
+
+
+def test_upsampling_a_fixed_batch_of_nothing():
+    graph = "(float[0,4,5,5] x) => (y) { y = ConvTranspose<group=4, strides=[2,2]>(x, w) }"
+    assert_passes(graph, w=normal(4, 2, 3, 3))

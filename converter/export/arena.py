@@ -20,6 +20,8 @@ from tflconv.support.files import map_file
 _BASE, _SUBGRAPH, _TENSOR, _OP = 496, 16, 24, 64
 #: Only while the arena is planned: for each tensor, and for each buffer to be placed.
 _PLANNED_TENSOR, _PLANNED_BUFFER = 32, 40
+#: For gaps where allocations of different alignments take turns.
+_SLACK = 64
 
 
 class Arena(NamedTuple):
@@ -38,7 +40,7 @@ class Arena(NamedTuple):
     @property
     def size(self) -> int:
         """What the model loads in."""
-        return aligned(max(self.activations, self.loading) + self.persistent)
+        return aligned(max(self.activations, self.loading) + self.persistent) + _SLACK
 
 
 def predict_arena(model: Table) -> Arena:

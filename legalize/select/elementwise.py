@@ -64,7 +64,7 @@ CLAMP_CODES: dict[tuple[float, float], str] = {
 }
 
 
-@selects("RELU")
+@selects(lambda op: "RELU" if (op.low, op.high) in CLAMP_CODES else "MINIMUM")
 def clamp(op: Clamp) -> Value:
     if code := CLAMP_CODES.get((op.low, op.high)):
         return builtin(code, [op.x], op.type)

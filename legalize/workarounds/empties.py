@@ -18,6 +18,7 @@ from tflconv.ir.dims import (
     Atom,
     Dim,
     Symbol,
+    Term,
     evaluate_dim,
     is_static,
     lower_bound,
@@ -136,7 +137,7 @@ def _output_axes(function: Function, group: Symbols) -> list[list[int]] | None:
     """The axes of each output that are empty when `group` is, if it decides no other."""
 
     def follows(size: Dim) -> bool:
-        if not symbols_in([size]) <= group or _has_separate_parts(size):
+        if not symbols_in([size]) <= group or not _is_of_one_size(size):
             return False
         return _size_at(size, group, 0) == 0 <= _size_at(size, group, 1)
 
@@ -153,10 +154,17 @@ def _output_axes(function: Function, group: Symbols) -> list[list[int]] | None:
     return found
 
 
-def _has_separate_parts(size: Dim) -> bool:
-    """As a cache and its new rows have, which are not empty together."""
-    parts = [symbols_in(x.dim for x in atoms) for atoms in terms_of(size) if atoms]
-    return any(part.isdisjoint(parts[0]) for part in parts)
+def _is_of_one_size(size: Dim) -> bool:
+    """Whether its symbols are empty together, unlike a batch and a length, or a sum's parts."""
+    factors = (atom for atoms in terms_of(size) for atom in atoms)
+    return len(frozenset().union(*map(_free_sizes, factors))) <= 1
+
+
+def _free_sizes(atom: Atom) -> frozenset[object]:
+    if isinstance(atom, Term) and atom.kind != "broadcast":
+        inner = (x for arg in atom.args for atoms in terms_of(arg) for x in atoms)
+        return frozenset().union(*map(_free_sizes, inner))
+    return frozenset([atom])
 
 
 def _input_axes(function: Function, group: Symbols) -> list[tuple[Value, int]]:

@@ -60,6 +60,7 @@ class Expectation:
         is_unguarded = has_results or any(node.op_type in _FINDERS for node in self._nodes)
         ends = (*self.case.model.graph.input, *self.case.model.graph.output)
         is_unguarded |= any(self.values[x.name].ndim > 5 for x in ends)
+        is_unguarded |= any(node.op_type == "Loop" for node in self._nodes)
         is_unguarded |= promises.slices_by_data(self._nodes, self.case.model.graph.input)
         if is_unguarded and promises.attends_to_nothing(self._nodes, self.values):
             return True

@@ -151,5 +151,5 @@ class DepthToSpace(Value):
         return Type(self.x.dtype, (batch, height * size, width * size, depth // size**2))
 
     def evaluate(self, x: Array) -> Array:
-        blocks = x.reshape(*x.shape[:3], self.size, self.size, -1)
+        blocks = x.reshape(*x.shape[:3], self.size, self.size, x.shape[3] // self.size**2)
         return blocks.swapaxes(2, 3).reshape(static(self.shape))
