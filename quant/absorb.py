@@ -1,6 +1,6 @@
 """Absorb DEQUANTIZE, a float kernel and QUANTIZE into one int8 kernel, as `constraints` allows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -28,8 +28,6 @@ from tflconv.quant.grids import (
 )
 from tflconv.quant.layers import with_inputs
 
-Table = Mapping[str, Constraint]
-
 #: The kernels that may stand for a source's own quantized ops.
 _FAITHFUL = {code: needs for code, needs in CONSTRAINTS.items() if needs.is_faithful}
 #: How many ops that pick elements may stand between a kernel and its QUANTIZE.
@@ -40,16 +38,15 @@ _MAX_COARSENESS = 1.5
 _MAX_CLIPPING_STEPS = 4
 
 
-def absorb_quantization(function: Function, table: Table = _FAITHFUL) -> Function:
-    """Only the kernels of `table` become int8."""
+def absorb_quantization(function: Function) -> Function:
     if not any(node.type.quantization for node in function.nodes):
         return function
 
     def absorb(op: Builtin) -> Value | None:
         if op.code == "QUANTIZE":
             is_real = op.operands[0].dtype is f32
-            return _computed_on(op.operands[0], grid_of(op), table) if is_real else None
-        needs = table.get(op.code)
+            return _computed_on(op.operands[0], grid_of(op)) if is_real else None
+        needs = _FAITHFUL.get(op.code)
         return _dequantized_later(op, needs) if needs and needs.output == "picked" else None
 
     return rewrite(rewrite(function, Rules(absorb)), Rules(_unabsorbed_pair), once=True)
@@ -80,17 +77,21 @@ def _dequantized_later(op: Builtin, needs: Constraint) -> Value | None:
     return moved and dequantized(moved)
 
 
-def _computed_on(op: Value, grid: Quantization, table: Table, picks: int = 0) -> Value | None:
+def _computed_on(op: Value, grid: Quantization, picks: int = 0) -> Value | None:
     """`op` as int8 kernels whose result is on `grid`, if there are such."""
     if x := data_integers(op):
         return x if grid_of(x) == grid else None
-    if not isinstance(op, Builtin) or not (needs := table.get(op.code)) or op.rank > needs.max_rank:
+    if (
+        not isinstance(op, Builtin)
+        or not (needs := _FAITHFUL.get(op.code))
+        or op.rank > needs.max_rank
+    ):
         return None
     indices, real = needs.data_indices(op), needs.data_of(op)
     if needs.output == "picked":
         if picks == _MAX_PICKS or (picks and not used_once(op)):
             return None
-        return _on(op, grid, indices, [_picked_from(x, grid, table, picks + 1) for x in real])
+        return _on(op, grid, indices, [_picked_from(x, grid, picks + 1) for x in real])
     if not any(map(data_integers, real)):
         return None
     data = [y for x in real if (y := data_integers(x) or exactly_quantized(x))]
@@ -107,11 +108,11 @@ def _computed_on(op: Value, grid: Quantization, table: Table, picks: int = 0) ->
     return _on(op, grid, indices, data) if _ratios_fit(op, needs, data, grid) else None
 
 
-def _picked_from(x: Value, grid: Quantization, table: Table, picks: int) -> Value | None:
+def _picked_from(x: Value, grid: Quantization, picks: int) -> Value | None:
     if isinstance(x, Const):
         return rounded_onto(evaluate(x), grid)
     stored = data_integers(x)
-    return requantized(stored, grid) if stored else _computed_on(x, grid, table, picks)
+    return requantized(stored, grid) if stored else _computed_on(x, grid, picks)
 
 
 def _ratios_fit(op: Builtin, needs: Constraint, data: list[Value], grid: Quantization) -> bool:

@@ -5,8 +5,6 @@ import pytest
 
 import tflconv
 from tests.support import File, assert_file_gives, normal, onnx_model, run_onnx
-from tflconv.legalize.builtins.registry import CONSTRAINTS
-from tflconv.quant import absorb
 
 #: The scale and zero point of the inputs `a` and `b`, and of results.
 A, B, OTHER, UNIT = (0.023, 131), (0.031, 110), (0.037, 101), (1 / 255, 0)
@@ -132,8 +130,3 @@ def test_op_runs_in_int8(code, body, grid):
 )
 def test_op_stays_float_where_int8_would_be_off_or_refused(code, body, grid):
     assert result_types(converted(body, grid), code) == {"FLOAT32"}
-
-
-def test_a_quantizer_may_ask_for_the_int8_mean(monkeypatch):
-    monkeypatch.setattr(absorb.absorb_quantization, "__defaults__", (CONSTRAINTS,))
-    assert result_types(converted("r = GlobalAveragePool(a)", A), "MEAN") == {"INT8"}
