@@ -252,3 +252,11 @@ def test_the_least_integer_over_minus_one():
     file = tflconv.convert(onnx_model("(int32[2] x) => (y) { y = Div(x, m) }", m=np.int32(-1)))
     for [y] in results_on(LITERT_1_3, file, [{"x": np.int32([-(2**31), 3])}]):
         assert y.tolist() == [-(2**31), -3]
+
+
+def test_resizing_an_open_number_of_channels_is_kept_from_older_runtimes():
+    graph = '(float[2,C,8,4] x) => (y) { y = Resize<mode="linear">(x, "", scales) }'
+    model = onnx_model(graph, scales=np.float32([1, 1, 2, 2]))
+    calls = [feeds_for(model, C=n) for n in (1, 9)]
+    assert_refused_by(LITERT_1_2, tflconv.convert(model), calls)
+    assert_right_on(LITERT_1_3, model, calls)

@@ -147,3 +147,15 @@ def test_a_crash_of_jaxlib_is_a_refusal(tmp_path, monkeypatch):
 def test_hlo_text_is_told_apart():
     with pytest.raises(tflconv.ConversionError, match="HLO text, not StableHLO"):
         tflconv.convert(b"HloModule jit_f, entry_computation_layout={(f32[])->f32[]}")
+
+
+def test_a_reducer_that_jax_left_behind_is_no_signature():
+    text = b"""module {
+      func.func public @main(%x: tensor<2xf32>) -> (tensor<2xf32> {jax.result_info = "y"}) {
+        return %x : tensor<2xf32>
+      }
+      func.func @reducer(%a: tensor<f32>, %b: tensor<f32>) -> tensor<f32> {
+        return %a : tensor<f32>
+      }
+    }"""
+    assert list(tflconv.convert(text).summary["signatures"]) == ["serving_default"]

@@ -140,6 +140,7 @@ declare("RFFT2D", sizing=(1,)).since("2.5")
 declare("CONV_3D").since("2.5")
 declare("CONV_3D_TRANSPOSE", sizing=(0,)).since("2.6")
 
+_STALE_POINTERS = fault(_has_open_channels, until="litert-1.3")
 _samples = partial(declare, dtypes=FLOAT, quantized=Constraint("same"), passes_scales=True)
 _pool = partial(
     _samples,
@@ -149,12 +150,14 @@ _pool = partial(
     has_window=True,
     needs_batch=True,
 )
-_pool("MAX_POOL_2D", quantized=PICKED).since(
-    "1.5", INT8, INT16, fault(_has_open_channels, until="litert-1.3")
-)
+_pool("MAX_POOL_2D", quantized=PICKED).since("1.5", INT8, INT16, _STALE_POINTERS)
 _pool("AVERAGE_POOL_2D").since("1.5", INT8, INT16)
 _samples("RESIZE_BILINEAR", sizing=(1,)).since(
-    "1.7", INT8, version(3, "2.2", sets("half_pixel_centers")), version(4, "2.5", is_int16)
+    "1.7",
+    INT8,
+    version(3, "2.2", sets("half_pixel_centers")),
+    version(4, "2.5", is_int16),
+    _STALE_POINTERS,
 )
 _samples("RESIZE_NEAREST_NEIGHBOR", sizing=(1,), quantized=PICKED).since(
     "1.13.1",

@@ -49,17 +49,29 @@ def _calls(program: Program, function: str) -> Iterator[str | None]:
         yield from (name if name in program.functions else None for name in names or [None])
 
 
+def _entry_points(program: Program) -> list[Func]:
+    """JAX leaves the bodies of custom calls public, also where it has dropped the call."""
+    ops = (op for function in program.functions.values() for op in _ops(function))
+    bodies = {name for op in ops for name in _called_computations(op)}
+    public = [f for f in program.functions.values() if f.is_public and f.name not in bodies]
+    is_from_jax = any(map(_is_traced, public))
+    return [f for f in public if f.body and not (is_from_jax and _is_reducer(f))]
+
+
+def _is_traced(function: Func) -> bool:
+    return any("jax.result_info" in each for each in function.result_attributes)
+
+
+def _is_reducer(function: Func) -> bool:
+    types = [x.type for x in function.body.arguments] if function.body else []
+    takes_scalars = bool(types) and all(x.shape == () for x in tensor_types(types))
+    return takes_scalars and not _is_traced(function)
+
+
 def load_stablehlo(text: memoryview, sizes: InputSizes) -> Module:
     program = parse(text)
     locator = Locator(text, program.places)
-    # JAX leaves the bodies of custom calls public.
-    ops = (op for function in program.functions.values() for op in _ops(function))
-    bodies = {name for op in ops for name in _called_computations(op)}
-    entries = [
-        _Entry(program, f, locator)
-        for f in program.functions.values()
-        if f.is_public and f.body and f.name not in bodies
-    ]
+    entries = [_Entry(program, f, locator) for f in _entry_points(program)]
     if not entries:
         raise refusal("the module has no public function", "export a function, such as @main")
     check_expansion((entry.function.name for entry in entries), partial(_calls, program))
