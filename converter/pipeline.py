@@ -121,7 +121,9 @@ def run(
             module = to_kernels(after_pass("import", module), goal)
         samples = bundle.samples if bundle else {}
         families = families_of(entries)
-        quantized = quantizer.run(module, example, families, samples) if quantizer else None
+        quantized = None
+        if quantizer:
+            quantized = quantizer.run(module, example, families, samples, for_app=bool(fitter))
         with instrumenting(dump):
             if quantized:
                 module = after_pass("quantize", quantized.plan.apply())

@@ -116,3 +116,14 @@ def test_a_tflite_source_with_state_needs_no_samples_for_its_reset():
     converted = tflconv.convert(source, quantize="int8", calibration=samples)
     *_, last = (converted(x)["y"] for x in samples)
     assert snr(last, 20 * normal(64, 64).sum(0)) > 20
+
+
+def test_an_app_gets_a_more_exact_file():
+    graph = """(float[1,3,8,8] x) => (y) {
+        row = Flatten(x) a = MatMul(row, w) b = MatMul(row, v) y = Sub(a, b) }"""
+    w = normal(192, 256) / 8
+    model = onnx_model(graph, w=w, v=w + normal(192, 256, seed=1) * np.float32(0.16 / 8))
+    _, plain = measured(model, "int8")
+    _, in_app = measured(model, "int8", app="image-embedder", mean=127.5, std=127.5)
+    assert plain["raised"] == [] and in_app["raised"]
+    assert in_app["snr_db"] > 24 > plain["snr_db"]

@@ -106,6 +106,7 @@ class Quantizer:
         example: Assignment,
         families: Mapping[str, str],
         samples: Mapping[str, Samples] | None = None,
+        for_app: bool = False,
     ) -> Quantized:
         """`families` names the source of each signature. `samples` stand for the option's."""
         options = self._options
@@ -121,7 +122,7 @@ class Quantizer:
             keeps_pace = not (options.quantize or options.recipe)
             plan, found = within_budget(plan, work, judging, schemes, options.min_snr, keeps_pace)
         elif work.samples:  # a recipe is followed to the letter
-            plan, found = measured(plan, work, chosen, [] if options.recipe else schemes)
+            plan, found = measured(plan, work, chosen, [] if options.recipe else schemes, for_app)
         _warn_of_floats(plan)
         parts = {key: output_parts(signature) for key, signature in module.signatures.items()}
         judging = judging or {key: each[:_CHECKED_SAMPLES] for key, each in chosen.items()}

@@ -20,6 +20,8 @@ _EFFORT, _MOST_SAMPLES = 6e10, 64
 _BUDGET_TOLL, _TOLL = 0.005, 0.5
 #: Below this, in dB, an output is noise.
 _NOISE_DB = 10
+#: An app shows each score, and holds it against a threshold, where an error is not averaged out.
+_APP_MARGIN_DB = 3
 
 
 def ladder_for(target: Target | None) -> list[Scheme]:
@@ -58,14 +60,17 @@ def within_budget(
 
 
 def measured(
-    plan: QuantizationPlan, work: Workload, chosen: Chosen, schemes: Sequence[Scheme]
+    plan: QuantizationPlan, work: Workload, chosen: Chosen, schemes: Sequence[Scheme], for_app: bool
 ) -> tuple[QuantizationPlan, Summary]:
     """The plan, with the layers at fault raised to `schemes` if it is poor for its own."""
     scheme = plan.recipe.default
     chosen = affordable(work, chosen, _EFFORT / scheme.time, _MOST_SAMPLES)
     judge = Judge(work, chosen, plan.exact, every_output=False)
     search = PrecisionSearch(plan, judge, schemes, _TOLL)
-    first, best = search.measure(plan), search.mend(*scheme.aims)
+    good, fair = scheme.aims
+    if for_app and scheme.is_integer:
+        good += _APP_MARGIN_DB
+    first, best = search.measure(plan), search.mend(good, fair)
     if not best.worst:  # no output is a float that samples can tell of
         return plan, {}
     found = {
