@@ -40,7 +40,9 @@ def test_a_float16_network_keeps_its_size_and_its_fusions():
     assert len(file.data) < 1.06 * sum(w.nbytes for w in weights.values())
     assert file.opcodes.count("DEQUANTIZE") == 5
     assert file.opcodes.count("CAST") == 2
-    assert not {"MUL", "ADD", "RELU"} & set(file.opcodes)
+    pairs = zip(file.opcodes, file.operators, strict=True)
+    on_floats = {code for code, op in pairs if file.tensors[op["outputs"][0]]["type"] == "FLOAT32"}
+    assert "CONV_2D" in on_floats and not {"MUL", "ADD", "RELU"} & on_floats
 
 
 @pytest.mark.parametrize("dtype", [f16, bf16], ids=str)

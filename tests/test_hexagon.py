@@ -21,7 +21,7 @@ from tflconv.runtime.devices import why_not_loaded
 from tflconv.runtime.hexagon_runner import FOLDER_VARIABLE, Hexagon
 from tflconv.runtime.process import Runtime
 
-pytestmark = pytest.mark.xdist_group("hexagon")
+pytestmark = [pytest.mark.xdist_group("hexagon"), pytest.mark.own_children]
 
 WEIGHTS = {
     "table": normal(9, 4),

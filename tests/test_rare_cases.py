@@ -279,3 +279,14 @@ def test_a_product_of_a_batch_and_a_length_of_which_one_is_zero():
 def test_upsampling_a_fixed_batch_of_nothing():
     graph = "(float[0,4,5,5] x) => (y) { y = ConvTranspose<group=4, strides=[2,2]>(x, w) }"
     assert_passes(graph, w=normal(4, 2, 3, 3))
+
+
+def test_the_transform_of_no_samples():
+    assert_passes("(float[1,N,1] x) => (y) { y = DFT<inverse=1>(x) }", {"N": 3}, {"N": 0})
+
+
+def test_a_pivot_among_nans():
+    x = normal(2, 9, 9)
+    x[0, :, 1] = np.nan
+    graph = "(float[2,9,9] x) => (y) { y = com.microsoft.Inverse(x) }"
+    assert_passes(graph, {"x": x}, runtime=LITERT_1_4)

@@ -16,7 +16,7 @@ from tflconv.ir.build import (
     size_of,
     zeros,
 )
-from tflconv.ir.dims import Dim
+from tflconv.ir.dims import Dim, dim_max
 from tflconv.ir.node import Value
 from tflconv.ir.ops.elementwise import Cos, Sin, Sqrt, as_value
 from tflconv.ir.types import f32, i32, i64
@@ -71,7 +71,7 @@ def _real(size: Dim) -> Value:
 
 def _roots(powers: Value, n: Dim) -> Complex:
     """Powers of the nth root of unity. Whole turns go first, while the numbers are exact."""
-    angle = cast(powers % n, f32) * (-2 * math.pi) / _real(n)
+    angle = cast(powers % dim_max(n, 1), f32) * (-2 * math.pi) / _real(n)
     return Cos(angle), Sin(angle)
 
 

@@ -66,7 +66,9 @@ def invert(x: Value) -> Value:
 def _pivoted(a: Value, k: Value) -> tuple[Value, Value]:
     """A stack of matrices with the best pivot of column `k` swapped into row `k`, and its row."""
     count, rows = a.shape[0], iota(a.shape[1])
-    best = ArgMax(where(rows < k, -1, Abs(Gather(a, k, 2))), 1)
+    sizes: Value = Abs(Gather(a, k, 2))
+    sizes = where(sizes >= 0, sizes, 0)  # among NaNs, older runtimes find no index at all
+    best = ArgMax(where(rows < k, -1, sizes), 1)
     swap = where(equal(rows, k), best, where(equal(rows, best), k, rows))
     return gather_at(a, [iota(count)[:, None], swap]), best
 

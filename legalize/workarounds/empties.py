@@ -40,6 +40,7 @@ from tflconv.legalize.workarounds.fillers import (
     emptied,
     filled,
     filled_type,
+    is_cast,
 )
 from tflconv.legalize.workarounds.least_sizes import LeastSizes, window_sizes
 from tflconv.legalize.workarounds.skipped_copies import copy_outside_xnnpack
@@ -177,6 +178,10 @@ def _fill_inputs(function: Function, group: Symbols) -> Function:
     inputs: dict[Value, Value] = {}
     for x, axis in input_axes:
         inputs[x] = filled(inputs.get(x, x), axis, count)
+    for op in filter(is_cast, function.nodes):
+        full = inputs.get(op.operands[0])
+        if full and is_cast(full) and full.operands[0].dtype is op.dtype:  # filled in that dtype
+            inputs[op] = full.operands[0]
     new = function.copy(inputs)
     results = []
     for y, axes in zip(function.results, _output_axes(function, group) or (), strict=True):

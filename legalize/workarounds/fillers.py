@@ -12,7 +12,7 @@ from tflconv.ir.dims import Dim, fresh
 from tflconv.ir.node import Value
 from tflconv.ir.ops.axiswise import resized
 from tflconv.ir.types import Type, c64, f32, i32, i64
-from tflconv.legalize.builtins.op import builtin, shape_of
+from tflconv.legalize.builtins.op import Builtin, builtin, shape_of
 from tflconv.legalize.builtins.registry import spec_of
 from tflconv.legalize.select.sizes import size_of_axis
 
@@ -30,10 +30,17 @@ def _moved(code: str, operands: list[Value], declared: Type, **options: int) -> 
     if x.type.quantization or x.dtype in spec_of(code).dtypes:
         return builtin(code, operands, declared, **options)
     change = "CAST" if x.dtype.bits < 32 else "BITCAST"
-    wide = i64 if x.dtype.bits == 64 else f32 if x.dtype.is_float else i32
-    x = builtin(change, [x], x.type._replace(dtype=wide))
-    moved = builtin(code, [x, *rest], declared._replace(dtype=wide), **options)
+    if change == "CAST" and is_cast(x) and x.operands[0].dtype in (f32, i32):
+        [wide] = x.operands
+    else:
+        dtype = i64 if x.dtype.bits == 64 else f32 if x.dtype.is_float else i32
+        wide = builtin(change, [x], x.type._replace(dtype=dtype))
+    moved = builtin(code, [wide, *rest], declared._replace(dtype=wide.dtype), **options)
     return builtin(change, [moved], declared)
+
+
+def is_cast(x: Value) -> bool:
+    return isinstance(x, Builtin) and x.code == "CAST"
 
 
 def all_empty(axes: Iterable[tuple[Value, int]]) -> Value:

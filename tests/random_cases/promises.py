@@ -134,11 +134,18 @@ def unspecified(nodes, values, keeps_nonfinite):
             or any(word in each.op_type for word in _RANDOM for each in all_nodes([node]))
             or (not is_passive and _loses_nonfinite(op, operands, results, keeps_nonfinite))
             or _is_undefined(op, operands, results)
+            or (_averages_updates(node) and any(each.op_type == "Loop" for each in nodes))
         ):
             vague.update(node.output)
         if any(map(_has_infinity, results)) and (op not in MOVES or saturated.intersection(read)):
             saturated.update(node.output)
     return vague
+
+
+def _averages_updates(node):
+    """ONNX Runtime ignores this reduction, and ONNX's reference cannot run every loop."""
+    is_mean = any(each.name == "reduction" and each.s == b"mean" for each in node.attribute)
+    return is_mean and "Scatter" in node.op_type
 
 
 def _has_infinity(x):
@@ -185,6 +192,8 @@ def _is_undefined(op, operands, results):
         return abs(x).max() < 1e-4
     if op == "Resize" and x.dtype.kind in "iu":  # in float32, which can round past the type's end
         return (x.astype(np.float32) > np.float64(np.iinfo(x.dtype).max)).any()
+    if op == "Reciprocal" and x.dtype == np.float32:  # of what may be the rounding of a zero
+        return ((x != 0) & (abs(x) < 1e-7 * abs(x).max(initial=0))).any()
     if op == "GridSample":  # so far out, ONNX Runtime's two neighbours are one float
         return (abs(operands[1]) > 1e6).any()
     if op == "InstanceNormalization":  # ONNX Runtime scales first, and subtracts the mean after
