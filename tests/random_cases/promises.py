@@ -33,7 +33,8 @@ def _attribute(node, name, default):
 
 def may_fail(nodes, values, is_old):
     """Whether the run meets a limit of empty tensors, or is one that ONNX forbids."""
-    if any(_repeats_an_axis(node, values) or _mislabels(node, values) for node in nodes):
+    checks = _repeats_an_axis, _mislabels, _mismatches_its_grid
+    if any(check(node, values) for node in nodes for check in checks):
         return True
     arrays = [x for value in values.values() for x in arrays_in(value)]
     if all(x.size for x in arrays):
@@ -85,6 +86,13 @@ def _mislabels(node, values):
     if ((counted < 0) | (counted >= scores[1])).any():
         return True
     return labels != (scores[0], *scores[2:]) or weights not in ([], [scores[1:2]])
+
+
+def _mismatches_its_grid(node, values):
+    if node.op_type != "AffineGrid":
+        return False
+    theta, sizes = (values[name] for name in node.input)
+    return theta.shape != (sizes[0], len(sizes) - 2, len(sizes) - 1)
 
 
 def _joins_unlike_tensors(node, parts):
