@@ -129,14 +129,25 @@ def test_progress_shows_only_on_a_terminal_and_after_a_second(monkeypatch, is_te
 
 
 @pytest.mark.parametrize(
-    "line", ["", "--help", "m --version", "m -o", "m --dim=n=1", "m -ofile", "m --nonsense", "-- m"]
+    "line",
+    [
+        "",
+        "--help",
+        "m --version",
+        "m -o",
+        "m --json=1",
+        "m --dim=",
+        "m -ofile",
+        "m --nonsense",
+        "-- m",
+    ],
 )
 def test_typer_reads_all_but_plain_command_lines(line):
     assert plain_arguments(convert_command, line.split()) is None
 
 
 @pytest.mark.parametrize(
-    "line", ["m", "a=m b=n -o x --output y", "--dim n=1 m --dim k=2 --unroll --json", "m -o -x"]
+    "line", ["m", "a=m b=n -o x --output y", "--dim n=1 m --dim=k=2 --unroll --json", "m -o -x"]
 )
 def test_plain_command_lines_mean_what_they_mean_to_typer(line):
     seen = {}

@@ -37,14 +37,14 @@ def plain_arguments(command: Callable[..., None], words: Sequence[str]) -> dict[
     arguments: dict[str, Any] = {}
     rest = iter(words)
     for word in rest:
-        spelling = word if word.startswith("-") else ""
+        spelling, equals, given = word.partition("=") if word.startswith("--") else (word, "", "")
+        spelling = spelling if word.startswith("-") else ""
         name, kind, is_file = parameters.get(spelling, ("", None, False))
-        if kind is bool:
+        if kind is bool and not equals:
             arguments[name] = True
-        elif kind in _READERS and (value := next(rest, "") if spelling else word):
-            if value.endswith("/") and is_file:
-                return None
-            arguments[name] = _READERS[kind](arguments.get(name), value)
-        else:
+            continue
+        value = given if equals else next(rest, "") if spelling else word
+        if kind not in _READERS or not value or (value.endswith("/") and is_file):
             return None
+        arguments[name] = _READERS[kind](arguments.get(name), value)
     return arguments if parameters[""].name in arguments else None

@@ -180,8 +180,15 @@ def _of_one_node(where: Location, ops: list[Value]) -> _Part:
     return _Part(usual + extra, where, formula.cause if is_large else None)
 
 
+def _may_be_slow(op: Value) -> bool:
+    is_formula = isinstance(op, Builtin) and _source_op(op.location) in _FORMULAS
+    return is_formula or isinstance(op, While) or _slow_part(op).nanoseconds > 0
+
+
 def warn_of_slow_kernels(function: Function) -> Function:
     """If the slow parts of one node take half of the time."""
+    if not any(map(_may_be_slow, function.nodes)):
+        return function
     parts = list(_parts(function))
     times: Counter[Location] = Counter()
     for part in parts:
