@@ -169,7 +169,7 @@ def _accessing(
             elif x:
                 is_needed = state not in changed and not has_branches
                 reads[x] = _read(handles[state], state, x.type, is_needed)
-                if _is_only_paired(x, users[x]) and not state.open_axes:
+                if _is_read_twice(x, users[x]) and not state.open_axes:
                     reads[x] = copy_of(reads[x])
     new, assignments = dict(reads), []
     for op in (op for op in function.nodes if op not in reads):
@@ -186,10 +186,9 @@ def _accessing(
     return new, assignments
 
 
-def _is_only_paired(x: Value, readers: Sequence[Value | None]) -> bool:
-    """XNNPACK crashes on a variable that is read only as both operands of an op."""
-    ops = [op for op in readers if op]
-    return bool(ops) and all(op.operands == (x, x) for op in ops)
+def _is_read_twice(x: Value, readers: Sequence[Value | None]) -> bool:
+    """XNNPACK fails on a variable that is several operands of one op."""
+    return any(op and op.operands.count(x) > 1 for op in readers)
 
 
 def _is_bitcast(x: Value) -> bool:

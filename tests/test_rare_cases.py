@@ -290,3 +290,9 @@ def test_a_pivot_among_nans():
     x[0, :, 1] = np.nan
     graph = "(float[2,9,9] x) => (y) { y = com.microsoft.Inverse(x) }"
     assert_passes(graph, {"x": x}, runtime=LITERT_1_4)
+
+
+def test_a_state_that_is_joined_to_itself():
+    graph = """(float[50,6] x, float[50,18] gain) => (y, same) {
+        thrice = Concat<axis=1>(x, x, x) s = Sin(thrice) y = Mul(s, gain) same = Identity(x) }"""
+    assert_passes(graph, options={"state": {"x": "same"}})

@@ -141,7 +141,7 @@ def unspecified(nodes, values, keeps_nonfinite):
             or (saturated.intersection(read) and not is_passive)
             or any(word in each.op_type for word in _RANDOM for each in all_nodes([node]))
             or (not is_passive and _loses_nonfinite(op, operands, results, keeps_nonfinite))
-            or _is_undefined(op, operands, results)
+            or _is_undefined(op, operands, results, _averages_updates(node))
             or (_averages_updates(node) and any(each.op_type == "Loop" for each in nodes))
         ):
             vague.update(node.output)
@@ -181,7 +181,7 @@ def _loses_nonfinite(op, operands, results, keeps_nonfinite):
     )
 
 
-def _is_undefined(op, operands, results):
+def _is_undefined(op, operands, results, is_mean):
     if not operands or not results:
         return False
     x, y = operands[0], results[0]
@@ -202,6 +202,10 @@ def _is_undefined(op, operands, results):
         return (x.astype(np.float32) > np.float64(np.iinfo(x.dtype).max)).any()
     if op == "Reciprocal" and x.dtype == np.float32:  # of what may be the rounding of a zero
         return ((x != 0) & (abs(x) < 1e-7 * abs(x).max(initial=0))).any()
+    if is_mean and x.dtype.kind in "iu":  # the sum may wrap
+        return any(
+            (abs(each.astype(float)) > np.iinfo(x.dtype).max / 16).any() for each in operands
+        )
     if op == "GridSample":  # so far out, ONNX Runtime's two neighbours are one float
         return (abs(operands[1]) > 1e6).any()
     if op == "InstanceNormalization":  # ONNX Runtime scales first, and subtracts the mean after
