@@ -5,7 +5,7 @@ from functools import reduce
 from typing import Any
 
 from tflconv.ir.build import full, maximum, narrow, pad, reshape, squeeze, unsqueeze
-from tflconv.ir.dims import at_most, product, static
+from tflconv.ir.dims import at_most, product, static, symbol_of
 from tflconv.ir.limits import written_out
 from tflconv.ir.node import Value
 from tflconv.ir.ops.axiswise import AxisWise
@@ -42,6 +42,15 @@ def taps(op: Window, padded: Value, axis: int) -> list[Value]:
     stride, dilation, count = op.strides[axis - 1], op.dilations[axis - 1], op.shape[axis]
     positions = written_out(op.window[axis - 1])
     return [narrow(padded, axis, at * dilation, count, stride) for at in positions]
+
+
+@WINDOWS.rule
+def channels_as_the_weights_have_them(op: Conv) -> Value | None:
+    """XNNPACK counts groups by the sizes in the file, which for a computed one are a guess."""
+    [(given, wanted)] = op.equalities()
+    if isinstance(given, int) or symbol_of(given) or not isinstance(wanted, int):
+        return None
+    return op.replace(x=reshape(op.x, (*op.x.shape[:-1], wanted)))
 
 
 @WINDOWS.rule

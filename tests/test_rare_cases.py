@@ -296,3 +296,9 @@ def test_a_state_that_is_joined_to_itself():
     graph = """(float[50,6] x, float[50,18] gain) => (y, same) {
         thrice = Concat<axis=1>(x, x, x) s = Sin(thrice) y = Mul(s, gain) same = Identity(x) }"""
     assert_passes(graph, options={"state": {"x": "same"}})
+
+
+def test_a_convolution_on_channels_that_the_data_decide():
+    graph = """(float[2,16,5,5] x, int64[1] start) => (y) {
+        last = Slice(x, start, end, axis) y = Conv(last, w) }"""
+    assert_passes(graph, {"start": [13]}, end=[99], axis=[1], w=normal(4, 3, 3, 3))
