@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tflconv
+from tests.runtime_support import assert_right_on
 from tests.support import File, convert_and_compare, drawn_inputs, onnx_model
-from tests.test_runtimes import assert_right_on
 
 CONSTANTS = {"rows": [-1, 4], "column": [-1, 1], "zero": 0, "level": np.float32(0)}
 #: XNNPACK leaves CumSum, so what follows is a second partition, with memory of its own.

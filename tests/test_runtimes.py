@@ -6,17 +6,13 @@ import pytest
 import tflconv
 from benchmarks import runtimes
 from tests.quantized_support import samples_for
+from tests.runtime_support import assert_right_on, results_on
 from tests.support import (
     ROOT,
-    File,
-    assert_close,
     convert_and_compare,
     drawn_inputs,
     normal,
     onnx_model,
-    require_tool,
-    run_onnx,
-    snr,
 )
 from tflconv.legalize.builtins.releases import GATES, LITERT, Release, parse_release
 from tflconv.legalize.builtins.versions import runtime_of
@@ -24,23 +20,6 @@ from tflconv.legalize.builtins.versions import runtime_of
 TFLITE_2_14 = "tflite-runtime==2.14.0"
 LITERT_1_0, LITERT_1_2, LITERT_1_3 = (f"ai-edge-litert=={n}" for n in ("1.0.1", "1.2.0", "1.3.0"))
 DENSE = "(float[A,B,64] x) => (y) { p = MatMul(x, w) y = Relu(p) }"
-
-
-def results_on(runtime, file, calls):
-    require_tool((runtimes.FOLDER / runtime).exists(), "python -m benchmarks.runtimes --install")
-    return runtimes.run_on(runtime, bytes(file), calls)
-
-
-def assert_right_on(runtime, model, calls, least_db=None, **options):
-    file = tflconv.convert(model, **options)
-    wanted = [run_onnx(model, feeds) for feeds in calls] * 2
-    for got, want in zip(results_on(runtime, file, calls), wanted, strict=True):
-        for a, b in zip(got, want, strict=True):
-            if least_db:
-                assert a.shape == b.shape and snr(a, b) >= least_db
-            else:
-                assert_close(a, b)
-    return File(bytes(file))
 
 
 def assert_refused_by(runtime, file, calls):

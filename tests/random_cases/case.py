@@ -91,3 +91,7 @@ def all_nodes(nodes):
 def names_read(nodes):
     """Also by their subgraphs, whose own names are among these."""
     return list(dict.fromkeys(name for node in all_nodes(nodes) for name in node.input if name))
+
+
+def attribute(node, name, default):
+    return next((each.i for each in node.attribute if each.name == name), default)

@@ -10,6 +10,7 @@ from tests.random_cases import promises
 from tests.random_cases.case import declared
 from tests.random_cases.children import run_source
 from tests.random_cases.shaking import shaken
+from tests.random_cases.validity import is_forbidden
 from tests.support import assert_close
 from tflconv.quant.schemes import SCHEMES
 
@@ -56,12 +57,9 @@ class Expectation:
             node.op_type in _FINDERS and self.unspecified(False).intersection(node.output)
             for node in self._nodes
         )
-        has_results = any(self.values[y.name].size for y in self.case.model.graph.output)
-        is_unguarded = has_results or any(node.op_type in _FINDERS for node in self._nodes)
-        ends = (*self.case.model.graph.input, *self.case.model.graph.output)
-        is_unguarded |= any(self.values[x.name].ndim > 5 for x in ends)
-        is_unguarded |= any(node.op_type == "Loop" for node in self._nodes)
-        is_unguarded |= promises.slices_by_data(self._nodes, self.case.model.graph.input)
+        if is_forbidden(self._nodes, self.values):
+            return True
+        is_unguarded = self._lacks_a_guard_around_it()
         if is_unguarded and promises.attends_to_nothing(self._nodes, self.values):
             return True
         dims = (n for x in self.case.model.graph.input for n in x.type.tensor_type.shape.dim[1:])
@@ -69,6 +67,16 @@ class Expectation:
         if is_unguarded and is_open and promises.has_no_images(self._nodes, self.values):
             return True
         return shapes_vary or promises.may_fail(self._nodes, self.values, is_old)
+
+    def _lacks_a_guard_around_it(self):
+        """docs/empty-tensors.md says which models get one."""
+        graph = self.case.model.graph
+        return (
+            any(self.values[y.name].size for y in graph.output)
+            or any(node.op_type in (*_FINDERS, "Loop") for node in self._nodes)
+            or any(self.values[x.name].ndim > 5 for x in (*graph.input, *graph.output))
+            or promises.slices_by_data(self._nodes, graph.input)
+        )
 
     def is_invalid(self):
         """ONNX Runtime does not check all sizes."""

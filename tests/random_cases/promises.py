@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.random_cases.case import all_nodes, names_read, words
+from tests.random_cases.case import all_nodes, attribute, names_read, words
 
 MOVES = set(
     words("""Identity Reshape Flatten Squeeze Unsqueeze Transpose Expand Concat Split Slice
@@ -27,15 +27,8 @@ def arrays_in(value):
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _attribute(node, name, default):
-    return next((each.i for each in node.attribute if each.name == name), default)
-
-
 def may_fail(nodes, values, is_old):
-    """Whether the run meets a limit of empty tensors, or is one that ONNX forbids."""
-    checks = _repeats_an_axis, _mislabels, _mismatches_its_grid
-    if any(check(node, values) for node in nodes for check in checks):
-        return True
+    """Whether the run meets one of the limits of empty tensors."""
     arrays = [x for value in values.values() for x in arrays_in(value)]
     if all(x.size for x in arrays):
         return False
@@ -50,55 +43,20 @@ def may_fail(nodes, values, is_old):
             return True
         if "Conv" in op and 0 in values[node.input[1]].shape[2:]:
             return True
-        axis = _attribute(node, "axis", -1 if op == "Hardmax" else 0)
+        axis = attribute(node, "axis", -1 if op == "Hardmax" else 0)
         if op in ("ArgMax", "ArgMin", "Hardmax") and not x.shape[axis]:
             return True
         if op == "GatherBlockQuantized" and not x.size:  # every index is out of range
             return True
-        if op == "Reshape" and not _attribute(node, "allowzero", 0) and not x.size:
+        if op == "Reshape" and not attribute(node, "allowzero", 0) and not x.size:
             shape = values[node.input[1]]
             if any(n == 0 != size for n, size in zip(shape, x.shape, strict=False)):
                 return True
         if stacks_no_steps([node], values) and set(node.output) & set(names_read(nodes)):
             return True
-        if op == "ConcatFromSequence" and _joins_unlike_tensors(node, x):
-            return True
         if "Attention" in op:
             return True
     return False
-
-
-def _repeats_an_axis(node, values):
-    """ONNX's reference rejects that, and without `keepdims` it would change the rank."""
-    axes = values.get(node.input[1]) if node.op_type[:6] == "Reduce" and node.input[1:] else None
-    if axes is None or _attribute(node, "keepdims", 1) or not (rank := values[node.input[0]].ndim):
-        return False
-    return len(set(axes.ravel() % rank)) < axes.size
-
-
-def _mislabels(node, values):
-    if "Loss" not in node.op_type:
-        return False
-    scores, labels = (values[name].shape for name in node.input[:2])
-    weights = [values[name].shape for name in node.input[2:] if name]
-    named = values[node.input[1]]
-    counted = named[named != _attribute(node, "ignore_index", 0)]
-    if ((counted < 0) | (counted >= scores[1])).any():
-        return True
-    return labels != (scores[0], *scores[2:]) or weights not in ([], [scores[1:2]])
-
-
-def _mismatches_its_grid(node, values):
-    if node.op_type != "AffineGrid":
-        return False
-    theta, sizes = (values[name] for name in node.input)
-    return theta.shape != (sizes[0], len(sizes) - 2, len(sizes) - 1)
-
-
-def _joins_unlike_tensors(node, parts):
-    """ONNX Runtime overlooks the other sizes of an empty one."""
-    axes = [] if _attribute(node, "new_axis", 0) else [_attribute(node, "axis", 0)]
-    return len({tuple(np.delete(x.shape, axes)) for x in parts}) > 1
 
 
 def attends_to_nothing(nodes, values):
