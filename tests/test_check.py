@@ -160,3 +160,18 @@ def test_a_cut_file_is_checked_with_the_same_cut(check):
 def test_a_nan_has_no_error_to_report():
     verdict = compare("y", np.float32([1, np.nan]), np.float32([1, 2]))
     assert (verdict.passed, verdict.max_error) == (False, None)
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(float[2,T] x, int64[2] sizes) => (a, b) { a, b = Split<axis=1>(x, sizes) }",
+        """(float[3] x, int64 trips, int64 at) => (y) { none = SequenceEmpty()
+            all = Loop(trips, "", none) <body = step (int64 i, bool go, seq(float[3]) some)
+                => (bool on, seq(float[3]) more) {
+                on = Identity(go) more = SequenceInsert(some, x) }>
+            y = SequenceAt(all, at) }""",
+    ],
+)
+def test_counts_that_must_suit_the_other_inputs_are_found(graph):
+    assert tflconv.convert(onnx_model(graph)).check()

@@ -35,6 +35,7 @@ HUGE = Style(lambda x: 10_000 * x, (0, 100_000))
 GAPS = Style(lambda x: np.where(x > 0.8, np.nan, x))
 #: The range of integers that count steps or elements.
 _COUNTS = (2, 8)
+_MOST_GUESSES = 3
 
 
 def offers(
@@ -84,6 +85,15 @@ def offers(
         masks = {x: np.full(shapes[x], tame) for x in integers if x not in roles.limits}
         if new := masks | (fractions(floats) if style in (ORDINARY, NOISY) else {}):
             yield changed(new)
+    counts = [x for x in integers if x.dtype.is_integer and x in roles.counts][:_MOST_GUESSES]
+    lengths = {n for x in floats for n, size in zip(shapes[x], x.shape, strict=True) if n != size}
+    for x in counts:
+        others = {other: np.zeros(shapes[other]) for other in counts}
+        if x.rank != 1 or shapes[x] == (1,):  # one may have to exceed the others, as positions do
+            yield changed(others | {x: np.full(shapes[x], _COUNTS[0] + 1)})
+        elif shapes[x][0]:  # or they are the parts of an open axis
+            for length in sorted(lengths)[:_MOST_GUESSES]:
+                yield changed({x: [*map(len, np.array_split(range(length), shapes[x][0]))]})
 
 
 def matters(style: Style, params: Sequence[Param], roles: Roles) -> bool:
