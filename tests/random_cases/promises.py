@@ -164,6 +164,8 @@ def _is_undefined(op, operands, results, is_mean):
         return any(
             (abs(each.astype(float)) > np.iinfo(x.dtype).max / 16).any() for each in operands
         )
+    if op == "Div" and x.dtype.kind == "i":  # the quotient overflows
+        return ((x == np.iinfo(x.dtype).min) & (operands[-1] == -1)).any()
     if op == "GridSample":  # so far out, ONNX Runtime's two neighbours are one float
         return (abs(operands[1]) > 1e6).any()
     if op == "InstanceNormalization":  # ONNX Runtime scales first, and subtracts the mean after
