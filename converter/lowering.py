@@ -16,6 +16,7 @@ from tflconv.legalize.input_types import select_added
 from tflconv.legalize.passes import LEGAL, avoid_traps, fuse_kernels, legalize, select
 from tflconv.legalize.targets.slow_kernels import warn_of_slow_kernels
 from tflconv.legalize.variables import make_variables
+from tflconv.legalize.workarounds.broadcasts import keep_repeated_operands
 from tflconv.legalize.workarounds.empties import guard_empty_tensors
 from tflconv.legalize.workarounds.faults import avoid_faults
 from tflconv.legalize.workarounds.nonfinite import guard_nonfinite
@@ -251,6 +252,7 @@ FINISH: list[Pass] = [
     Pass("guard-empty-tensors", _guard_empty_tensors),
     Pass("slow-kernels", _each(warn_of_slow_kernels), _is_float_on_xnnpack),
     Pass("avoid-traps", _each(avoid_traps)),
+    Pass("keep-repeated-operands", _each(keep_repeated_operands), _has_xnnpack),
 ]
 
 

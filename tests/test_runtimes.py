@@ -239,3 +239,12 @@ def test_resizing_an_open_number_of_channels_is_kept_from_older_runtimes():
     calls = [feeds_for(model, C=n) for n in (1, 9)]
     assert_refused_by(LITERT_1_2, tflconv.convert(model), calls)
     assert_right_on(LITERT_1_3, model, calls)
+
+
+@pytest.mark.parametrize("runtime", [LITERT_1_0, LITERT_1_3])
+@pytest.mark.parametrize("op", ["Sub", "Max"])
+def test_an_axis_that_grows_from_one_as_another_shrinks(runtime, op):
+    model = onnx_model(
+        f"(float[A,C,4] x, float[A,1,4] z) => (y) {{ t = Tanh(z) d = {op}(x, t) y = Sigmoid(d) }}"
+    )
+    assert_right_on(runtime, model, [feeds_for(model, A=90, C=1), feeds_for(model, A=2, C=9)])
