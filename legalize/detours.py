@@ -22,7 +22,7 @@ from tflconv.ir.build import reduce as reduced
 from tflconv.ir.constants import scalar
 from tflconv.ir.dims import MAX_SIZE, at_most, ceil_div, evaluate_dim, is_static, product, static
 from tflconv.ir.node import Const, Value
-from tflconv.ir.ops.control import Renamed, branch
+from tflconv.ir.ops.control import branch, unfolded
 from tflconv.ir.ops.elementwise import Abs, Add, And, Atan2, Div, FloorDiv, Mul, Or
 from tflconv.ir.ops.indexing import Gather
 from tflconv.ir.ops.linear import Conv, MatMul
@@ -171,7 +171,7 @@ def broadcast_by_tiling(op: Broadcast) -> Value | None:
     axes = sorted(axis for axis in op.axes if op.x.shape[axis] != op.shape[axis])
     if not axes or 0 in op.shape or any(op.x.shape[axis] != 1 for axis in axes):
         return None
-    x = Renamed(op.x, op.x.type) if op.x.is_constant else op.x  # or it would be stored
+    x = unfolded(op.x)
     counts, last = [op.shape[axis] for axis in axes], axes[-1]
     if isinstance(count := counts[-1], int) and at_most(product(x.shape[last:]), _RUN // 2):
         # A first step makes the runs that the second copies.
@@ -254,7 +254,7 @@ def float_product_if_it_is_exact(op: MatMul) -> Value | None:
         return None
     columns = op.b if op.transposed_b else move_axis(op.b, -1, -2)
     # Constants are not stored a second time, as floats.
-    a, b = (cast(Renamed(x, x.type) if x.is_constant else x, f32) for x in (op.a, columns))
+    a, b = (cast(unfolded(x), f32) for x in (op.a, columns))
     peaks = (reduced(ReduceMax, Abs(x), range(x.rank), False) for x in (a, b))
     return branch(
         reduce(mul, peaks) * op.a.shape[-1] <= 2.0**23,

@@ -5,7 +5,7 @@ from tflconv.ir.build import broadcast_to, concat, reshape
 from tflconv.ir.constants import fold, scalar
 from tflconv.ir.dims import at_most, ceil_div, is_static, product
 from tflconv.ir.node import SMALL, Const, Value
-from tflconv.ir.ops.control import Renamed
+from tflconv.ir.ops.control import unfolded
 from tflconv.ir.ops.elementwise import Binary, Cast, Div, Mul, PRelu, Sqrt
 from tflconv.ir.ops.linear import Conv, ConvTranspose, MatMul
 from tflconv.ir.ops.movement import Concat, Reshape, Tile
@@ -91,8 +91,7 @@ def _repeated(number: Value, op: Value) -> Value:
     lone = reshape(number, (1,) * op.rank)
     if lone.is_constant and isinstance(width, int) and 1 < width <= SMALL:
         return fold(broadcast_to(lone, (*lone.shape[:-1], width)))
-    lone = Renamed(lone, lone.type) if lone.is_constant else lone  # or the result would be stored
-    return Tile(lone, tuple(range(op.rank)), op.shape)
+    return Tile(unfolded(lone), tuple(range(op.rank)), op.shape)
 
 
 def _is_count(x: Value) -> bool:

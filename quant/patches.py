@@ -4,11 +4,10 @@ from tflconv.ir.constants import const
 from tflconv.ir.dims import Dim, at_most, static
 from tflconv.ir.node import Value
 from tflconv.ir.types import Type, i32
+from tflconv.legalize.builtins.movement import MAX_XNNPACK_PARTS
 from tflconv.legalize.builtins.op import builtin
 from tflconv.quant.layers import Layer
 
-#: XNNPACK joins no more parts than this at once.
-_MAX_PARTS = 5
 #: XNNPACK's integer kernels take 8 channels at a time, so these waste half their work or more.
 _THIN_CHANNELS = 4
 #: A picture of more pixels than this is for no microcontroller.
@@ -34,7 +33,7 @@ def has_patches(layer: Layer) -> bool:
         return False
     is_strided = op.options["stride_h"] > 1 or op.options["stride_w"] > 1
     is_padding_known = op.options["padding"] == "VALID" or not is_strided or x.type.is_static
-    return is_padding_known and max(static(layer.stored.shape[1:3])) <= _MAX_PARTS**2
+    return is_padding_known and max(static(layer.stored.shape[1:3])) <= MAX_XNNPACK_PARTS**2
 
 
 def patches(layer: Layer, x: Value) -> Value:
@@ -62,8 +61,11 @@ def patches(layer: Layer, x: Value) -> Value:
 
 
 def _joined(parts: list[Value]) -> Value:
-    if len(parts) > _MAX_PARTS:
-        parts = [_joined(parts[at : at + _MAX_PARTS]) for at in range(0, len(parts), _MAX_PARTS)]
+    if len(parts) > MAX_XNNPACK_PARTS:
+        parts = [
+            _joined(parts[at : at + MAX_XNNPACK_PARTS])
+            for at in range(0, len(parts), MAX_XNNPACK_PARTS)
+        ]
     channels = sum(static(part.shape[3] for part in parts))
     joined = Type(parts[0].dtype, (*parts[0].shape[:3], channels))
     return builtin("CONCATENATION", parts, joined, axis=3) if parts[1:] else parts[0]

@@ -47,7 +47,7 @@ def _is_surely_taken(op: Value) -> bool:
     if not (isinstance(op, Builtin) and _has_xnnpack_dtype(op)):
         return False
     spec = spec_of(op.code)
-    if op.code in ("CONCATENATION", "RESHAPE") or not spec.in_xnnpack:
+    if not spec.in_xnnpack:
         return _is_xnnpack_copy(op)
     has_kernel = op.dtype is f32 or bool(spec.quantized and not spec.quantized.is_slow)
     fixed = op.operands[1:] if spec.weight_rank else [op.operands[i] for i in spec.sizing]

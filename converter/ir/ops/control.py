@@ -25,6 +25,11 @@ class Renamed(Value):
         return self.declared._replace(dtype=self.x.dtype)
 
 
+def unfolded(x: Value) -> Value:
+    """`x`, such that ops on it run on the device, and the file does not store their results."""
+    return Renamed(x, x.type) if x.is_constant else x
+
+
 class Region(Value):
     """An op with functions, each of which takes `captures` as its last parameters."""
 
